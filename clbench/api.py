@@ -1,0 +1,41 @@
+"""The Python call."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from clbench.display import ConsoleProgress, show_outcomes
+from clbench.execution import Execution
+from clbench.grid import Outcome
+from clbench.job import Job
+from clbench.results import Result
+from clbench.spec import Resolver, ScenarioLike, StrategyLike
+from clbench.trainer import Progress
+
+
+def run(
+    scenario: ScenarioLike,
+    strategy: StrategyLike,
+    *,
+    seed: int = 0,
+    tasks: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    engine: str = "auto",
+    data_dir: str | Path | None = None,
+    out: str | Path = "results/runs",
+    quiet: bool = False,
+) -> Result:
+    """Train one run, or resume or reuse it, and return its result.
+
+    `scenario` and `strategy` are names, classes or instances; a list of strategies combines them.
+    `settings` is what `--set` takes, such as `{"steps": 500, "si.c": 0.1}`.
+    """
+    spec = Resolver(scenario, strategy).resolve(settings or {}, seed, tasks)
+    job = Job(spec, Execution.choose(out, data_dir, device, engine))
+    if not job.stored():
+        job.rehearse()
+    result = job.execute(Progress() if quiet else ConsoleProgress())
+    if not quiet:
+        show_outcomes([Outcome(spec, result)])
+    return result

@@ -1,0 +1,77 @@
+"""Describe the installed plugins."""
+
+import inspect
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from rich import box
+from rich.table import Table
+
+from clbench import plugins, settings
+from clbench.card import card_of
+from clbench.errors import ClbenchError, unknown
+from clbench.scenario import Scenario
+from clbench.spec import prefix_of
+from clbench.terminal import show
+
+_HEADINGS: dict[plugins.Kind, str] = {"scenario": "Scenarios", "strategy": "Strategies"}
+
+
+def show_all() -> None:
+    for kind, heading in _HEADINGS.items():
+        show(heading)
+        for name, (holder, *others) in plugins.registered(kind).items():
+            try:
+                plugin = plugins.load(kind, name)
+            except ClbenchError as error:
+                show(f"  {name}: BROKEN. {error}")
+            else:
+                show(f"  {name}: {_summary(plugin)}")
+                if defaults := _as_pairs(_defaults(name, plugin)):
+                    show(textwrap.indent(textwrap.fill(defaults, 74, break_on_hyphens=False), " " * 6))
+            for other in others:
+                owner, loser = plugins.package(holder), plugins.package(other)
+                show(f"  {name}: IGNORED from {loser}, as {owner} has it. Use {other.value}.")
+        show("")
+    show("`clbench list NAME` explains the settings, and gives a scenario's tuned values.")
+
+
+def show_plugin(name: str) -> None:
+    plugin = plugins.load(kind_of(name), name)
+    table = Table("setting", "default", "meaning", box=box.SIMPLE_HEAD)
+    described = settings.options(plugin)
+    for key, default in _defaults(name, plugin).items():
+        table.add_row(key, str(default), described[key.rpartition(".")[2]].help)
+    show(f"{name}: {inspect.getdoc(plugin)}", table if table.rows else "It has no settings.")
+    if issubclass(plugin, Scenario) and (entries := card_of(plugin).tuned):
+        tuned = Table("with", "values", "source", box=box.SIMPLE_HEAD)
+        for entry in entries:
+            condition = f"{entry.strategy} {_as_pairs(entry.when)}"
+            tuned.add_row(condition, _as_pairs(entry.values), entry.source)
+        show(tuned)
+
+
+def kind_of(name: str) -> plugins.Kind:
+    """Tell whether a name is a scenario's or a strategy's."""
+    for kind in _HEADINGS:
+        if name.partition(":")[0] in plugins.registered(kind):
+            return kind
+    if ":" not in name:
+        raise unknown("plugin", name, (n for kind in _HEADINGS for n in plugins.registered(kind)))
+    found = plugins.import_class(name)
+    return "scenario" if isinstance(found, type) and issubclass(found, Scenario) else "strategy"
+
+
+def _summary(plugin: type) -> str:
+    return (inspect.getdoc(plugin) or "").partition("\n")[0]
+
+
+def _defaults(name: str, plugin: type) -> dict[str, Any]:
+    prefix = "" if issubclass(plugin, Scenario) else f"{prefix_of(name)}."
+    defaults = settings.defaults(plugin)
+    return {prefix + key: defaults.get(key, "(required)") for key in settings.options(plugin)}
+
+
+def _as_pairs(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in values.items())

@@ -1,0 +1,39 @@
+"""The checkpoint file: safetensors, with everything that isn't a tensor as JSON in its header."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+
+from clbench.errors import ClbenchError
+from clbench.files import write_atomically
+from clbench.snapshot import Snapshot
+
+NAME = "checkpoint.safetensors"
+FORMAT = 1
+
+
+def write(path: Path, learner: Snapshot, history: dict[str, Any]) -> None:
+    tensors = {
+        key: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for key, tensor in learner.tensors.items()
+    }
+    header = json.dumps({"format": FORMAT, "learner": learner.tree, "history": history})
+    write_atomically(path, safetensors.torch.save(tensors, {"clbench": header}))
+
+
+def read(path: Path) -> tuple[Snapshot, dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})["clbench"])
+        tensors = safetensors.torch.load_file(path)
+    except (safetensors.SafetensorError, OSError, KeyError, ValueError) as error:
+        raise ClbenchError(
+            f"The checkpoint {path} is damaged ({error}). Delete it to start this run again."
+        ) from None
+    if header["format"] > FORMAT:
+        raise ClbenchError(f"{path} is from a newer clbench. Upgrade to resume it.")
+    return Snapshot(header["learner"], tensors), header["history"]

@@ -1,0 +1,42 @@
+"""The `clbench` command. Each command imports what it needs when it runs, so help is instant."""
+
+import os
+import signal
+import sys
+from types import FrameType
+
+import typer
+
+from clbench.cli.list import list_plugins
+from clbench.cli.run import run
+from clbench.errors import ClbenchError
+
+app = typer.Typer(
+    help="Cross continual-learning scenarios with strategies, and write accuracy matrices.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(run)
+app.command("list")(list_plugins)
+
+
+def main() -> None:
+    # By default an idle OpenMP thread spins for so long that two processes starve each other.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    signal.signal(signal.SIGTERM, _stop)
+    signal.signal(signal.SIGINT, _stop)
+    try:
+        app(prog_name="clbench")
+    except ClbenchError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except SystemExit as stop:
+        if stop.code in (128 + signal.SIGINT, 128 + signal.SIGTERM):
+            print("Stopped. The same command continues from the last task.", file=sys.stderr)
+        raise
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    sys.exit(128 + number)

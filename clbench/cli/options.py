@@ -1,0 +1,34 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from clbench.errors import ClbenchError
+
+DEFAULT_OUT = Path("results/runs")
+
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="A setting, such as steps=500 or si.c=0.1."),
+]
+Tasks = Annotated[int | None, Option(min=1, help="Stop after this many tasks of the stream.")]
+Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to compute.")]
+Engine = Annotated[
+    str, Option(metavar="auto|reference", help="'reference' turns every optimisation off.")
+]
+DataDir = Annotated[
+    Path | None, Option(help="The data folder; else CLBENCH_DATA, else the user's cache folder.")
+]
+Out = Annotated[Path, Option(help="Each run gets a folder below this one.")]
+
+
+def parse_settings(pairs: list[str] | None) -> dict[str, str]:
+    found = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise ClbenchError(f"--set takes NAME=VALUE, such as steps=500, and got {pair!r}.")
+        found[name.strip()] = value.strip()
+    return found

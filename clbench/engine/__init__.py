@@ -1,0 +1,1 @@
+"""The training loop, and the optimisations that leave its result unchanged."""

@@ -1,0 +1,83 @@
+"""The penalty, the optimiser and the path integral in one pass over memory, on the CPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clbench.engine.compaction import View
+from clbench.engine.jit import Array, kernel
+from clbench.engine.update import OptimizerState, Update
+from clbench.optimizers import Adam
+from clbench.phase import Phase, Step
+from clbench.terms import Term
+
+
+class FusedUpdate(Update):
+    """Gives the result of `Update` under Adam or SGD, when nothing edits the gradients."""
+
+    def __init__(
+        self, view: View, phase: Phase, terms: Sequence[Term], state: OptimizerState
+    ) -> None:
+        super().__init__(view, phase, terms, state)
+        self.buffers = {}
+        for name, parameter in self.parameters.items():
+            stiffness, anchor = self.springs.get(name, (None, None))
+            m, v = state.moments[name] or (None, None)
+            tensors = parameter, m, v, stiffness, anchor, self.gradient_integral.get(name)
+            self.buffers[name] = [None if t is None else _memory(t) for t in tensors]
+
+    def apply(self, step: Step, task_gradients: dict[str, Tensor]) -> None:
+        self.state.steps += 1
+        size, rest = self.optimizer.learning_rate, [0.0] * 5
+        if isinstance(adam := self.optimizer, Adam):
+            size, epsilon = adam.constants(self.state.steps)
+            rest = [epsilon, adam.beta1, 1 - adam.beta1, adam.beta2, 1 - adam.beta2]
+        for name, parameter in self.parameters.items():
+            gradient = _laid_out_like(parameter, step.gradients[name])
+            own = gradient
+            if task_gradients[name] is not step.gradients[name]:
+                own = _laid_out_like(parameter, task_gradients[name])
+            constants = np.array([size * step.rate, *rest], gradient.dtype)
+            _update(gradient, own, constants, *self.buffers[name])
+
+
+def _memory(tensor: Tensor) -> Array:
+    return tensor.detach().as_strided((tensor.numel(),), (1,)).numpy()
+
+
+def _laid_out_like(parameter: Tensor, gradient: Tensor) -> Array:
+    if gradient.stride() != parameter.stride():
+        gradient = torch.empty_like(parameter).copy_(gradient)
+    return _memory(gradient)
+
+
+@kernel
+def _update(
+    gradient: Array,
+    task_gradient: Array,
+    constants: Array,
+    parameter: Array,
+    m: Any,
+    v: Any,
+    stiffness: Any,
+    anchor: Any,
+    integral: Any,
+) -> None:
+    # Numba compiles a version for each choice of buffers that are None, without those branches.
+    size, epsilon, keep1, take1, keep2, take2 = constants
+    for i in range(len(parameter)):
+        direction = gradient[i]
+        if stiffness is not None:
+            direction += stiffness[i] * (parameter[i] - anchor[i])
+        if m is not None:
+            mean = keep1 * m[i] + take1 * direction
+            square = keep2 * v[i] + take2 * direction * direction
+            m[i], v[i] = mean, square
+            direction = mean / (np.sqrt(square) + epsilon)
+        change = -size * direction
+        if integral is not None:
+            integral[i] -= task_gradient[i] * change
+        parameter[i] += change

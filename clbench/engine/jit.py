@@ -1,0 +1,19 @@
+"""How the CPU kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, and cache on disk.
+
+    Without fast-math every version of a kernel rounds alike, so a term of zero changes no bit.
+    NumPy's error model leaves out the checks on division that would prevent vectorising.
+    """
+    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))

@@ -1,0 +1,99 @@
+"""The one training loop."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from clbench.engine.compaction import view_of
+from clbench.engine.fused import FusedUpdate
+from clbench.engine.layers import fast_layers
+from clbench.engine.plan import Plan
+from clbench.engine.update import OptimizerState, Update
+from clbench.errors import ClbenchError, Diverged
+from clbench.model import Model
+from clbench.phase import Phase, Step, Trace
+from clbench.terms import Edit, ExtraLoss, Term
+
+# Reading the loss makes the host wait for a GPU.
+_STEPS_BETWEEN_CHECKS = 200
+
+
+def train(
+    model: Model,
+    phase: Phase,
+    terms: Sequence[Term],
+    plan: Plan,
+    generator: torch.Generator,
+    state: OptimizerState,
+    after_step: Callable[[Step], None],
+) -> Trace:
+    """Run one phase. `generator` draws its batches, and the global generator its dropout."""
+    view = view_of(model, phase.task.index, compact=plan.compaction.used)
+    extra_losses = [term for term in terms if isinstance(term, ExtraLoss)]
+    edits = [term for term in terms if isinstance(term, Edit)]
+    dropout, products = plan.cheap_dropout.used, plan.sparse_products.used
+    with _freezing(view.model, phase), fast_layers(view.model, dropout=dropout, products=products):
+        update = (FusedUpdate if plan.fused_update else Update)(view, phase, terms, state)
+        rate, steps = 1.0, 0
+        while steps < phase.steps:
+            step = Step(view.model, phase, steps, generator, rate)
+            for edit in edits:
+                if edit.before:
+                    edit.before(step)
+            update.apply(step, _differentiate(step, extra_losses, update))
+            for edit in edits:
+                if edit.after:
+                    with torch.no_grad():
+                        edit.after(step)
+            rate, steps = step.rate, steps + 1
+            if steps % _STEPS_BETWEEN_CHECKS == 0:
+                require_finite([step.loss.value], phase.task.name)
+            after_step(step)
+            if phase.until and phase.until(step):
+                break
+    require_finite(list(view.model.parameters()), phase.task.name)
+    view.write_back()
+    return update.trace(steps)
+
+
+def _differentiate(step: Step, extras: list[ExtraLoss], update: Update) -> dict[str, Tensor]:
+    """Fill `step.gradients`, and return the task's own gradients for the path integral."""
+
+    def gradients(loss: Tensor, keep_graph: bool = False) -> dict[str, Tensor]:
+        parameters = list(update.parameters.values())
+        found = torch.autograd.grad(loss, parameters, None, keep_graph, materialize_grads=True)
+        return dict(zip(update.parameters, found, strict=True))
+
+    total, added = step.loss.value, [extra.loss(step) for extra in extras]
+    own = gradients(total, keep_graph=True) if extras and update.gradient_integral else None
+    for extra in extras:
+        total = total * extra.task_weight
+    step.gradients = gradients(sum(added, total))
+    return own or dict(step.gradients)
+
+
+@contextmanager
+def _freezing(model: Model, phase: Phase) -> Iterator[None]:
+    """Freeze the parameters that a phase leaves out, until it ends."""
+    parameters = dict(model.named_parameters())
+    trained = set(parameters if phase.parameters is None else phase.parameters)
+    if strangers := trained - parameters.keys():
+        raise ClbenchError(f"Phase {phase.name!r} names no parameter: {min(strangers)!r}.")
+    frozen = [p for name, p in parameters.items() if p.requires_grad and name not in trained]
+    for parameter in frozen:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in frozen:
+            parameter.requires_grad_(True)
+
+
+def require_finite(tensors: Sequence[Tensor], task: str) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors):
+        raise Diverged(
+            f"Training diverged to NaN or infinity on task {task!r}. "
+            "Try a lower learning rate or strength."
+        )

@@ -1,0 +1,113 @@
+"""The reference update, in plain PyTorch: the penalty, the optimiser and the path integrals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from clbench.engine.compaction import View
+from clbench.errors import ClbenchError
+from clbench.phase import Phase, Step, Trace
+from clbench.terms import Edit, PathIntegral, Penalty, Term
+
+
+@dataclass
+class OptimizerState:
+    """What an optimiser has gathered, so that a later phase can carry on from it."""
+
+    steps: int = 0
+    moments: dict[str, list[Tensor]] = field(default_factory=dict)
+
+
+class Update:
+    """Moves the parameters of one phase. Every buffer has its parameter's memory layout."""
+
+    def __init__(
+        self, view: View, phase: Phase, terms: Sequence[Term], state: OptimizerState
+    ) -> None:
+        self.view, self.optimizer, self.state = view, phase.optimizer, state
+        self.parameters = {n: p for n, p in view.model.named_parameters() if p.requires_grad}
+        self.start = {name: p.detach().clone() for name, p in self.parameters.items()}
+        self.edits = [t.gradients for t in terms if isinstance(t, Edit) and t.gradients]
+        for name, parameter in self.parameters.items():
+            moments = state.moments.get(name, [0.0] * self.optimizer.moments)
+            state.moments[name] = [torch.zeros_like(parameter).add_(m) for m in moments]
+        self.springs: dict[str, tuple[Tensor, Tensor]] = {}
+        for term in terms:
+            if isinstance(term, Penalty) and term.scale:
+                self._add_penalty(term)
+        self.gradient_integral = self._zeros(PathIntegral("gradient") in terms)
+        self.reward_integral, self.reward_magnitude, self.last_change = (
+            self._zeros(PathIntegral("reward") in terms) for _ in range(3)
+        )
+        self.last_reward: Tensor | float = 0.0
+
+    def _zeros(self, wanted: bool) -> dict[str, Tensor]:
+        return {name: torch.zeros_like(p) for name, p in self.parameters.items() if wanted}
+
+    @torch.no_grad()
+    def _add_penalty(self, penalty: Penalty) -> None:
+        """Keep all the penalties on a parameter as one gradient, stiffness x (it - anchor)."""
+        shapes = {name: p.shape for name, p in self.view.whole.named_parameters()}
+        for name, weights in penalty.weights.items():
+            if weights.shape != shapes.get(name):
+                raise ClbenchError(
+                    f"A penalty's weights for {name!r} match no parameter. Use the names and "
+                    "shapes of run.model.stabilised()."
+                )
+            if name not in self.parameters:
+                continue
+            anchor = self.start[name]
+            stiffness = torch.empty_like(anchor).copy_(self.view.gather(name, weights))
+            stiffness *= 2 * penalty.scale
+            if penalty.anchor is not None:
+                given = self.view.gather(name, penalty.anchor[name])
+                anchor = torch.empty_like(anchor).copy_(given)
+            if name in self.springs:
+                other_stiffness, other_anchor = self.springs[name]
+                stiffness += other_stiffness
+                share = torch.where(stiffness == 0, 0, other_stiffness / stiffness)
+                anchor = anchor.clone().lerp_(other_anchor, share)
+            self.springs[name] = stiffness, anchor
+
+    def apply(self, step: Step, task_gradients: dict[str, Tensor]) -> None:
+        """Take one step. `step.gradients` hold everything but the penalty."""
+        self.state.steps += 1
+        for name, (stiffness, anchor) in self.springs.items():
+            offset = self.parameters[name].detach() - anchor
+            step.gradients[name] = step.gradients[name].addcmul(stiffness, offset)
+        if self.edits:
+            # Edits work in place, and must reach neither the task's gradients nor an alias.
+            step.gradients = {name: g.clone() for name, g in step.gradients.items()}
+        for edit in self.edits:
+            edit(step)
+        if self.reward_integral:
+            self._credit_last_change(step)
+        with torch.no_grad():
+            for name, parameter in self.parameters.items():
+                gradient, moments = step.gradients[name], self.state.moments[name]
+                change = self.optimizer.change(parameter, gradient, moments, self.state.steps)
+                change = change if step.rate == 1 else change * step.rate
+                parameter.add_(change)
+                if self.gradient_integral:
+                    self.gradient_integral[name].addcmul_(task_gradients[name], change, value=-1)
+                if self.reward_integral:
+                    self.last_change[name] = change
+
+    def _credit_last_change(self, step: Step) -> None:
+        """An update's effect on the reward is seen one batch later."""
+        if step.loss.reward is None:
+            raise ClbenchError("A path integral of reward needs a task that gives rewards.")
+        gain = step.loss.reward.detach() - self.last_reward
+        self.last_reward = step.loss.reward.detach()
+        for name, change in self.last_change.items():
+            self.reward_integral[name] += change * gain
+            self.reward_magnitude[name] += (change * gain).abs()
+
+    @torch.no_grad()
+    def trace(self, steps: int) -> Trace:
+        displacement = {name: p - self.start[name] for name, p in self.parameters.items()}
+        sums = displacement, self.gradient_integral, self.reward_integral, self.reward_magnitude
+        stabilised = [name for name in self.view.whole.stabilised() if name in self.parameters]
+        return Trace(steps, stabilised, *map(self.view.expand, sums))

@@ -1,0 +1,28 @@
+"""Errors whose message is meant for the user. The command line shows them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ClbenchError(Exception):
+    """A problem that one line explains."""
+
+
+class Refused(ClbenchError):
+    """A strategy can't work with this scenario, or with another strategy."""
+
+
+class MissingData(ClbenchError):
+    """A data set is neither on disk nor downloadable."""
+
+
+class Diverged(ClbenchError):
+    """Training produced a NaN or an infinity."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> ClbenchError:
+    """Return the error for a misspelt name, with the nearest name or else all of them."""
+    names = sorted(known)
+    if nearest := get_close_matches(name.lower(), names, n=1):
+        return ClbenchError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
+    return ClbenchError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names) or 'none'}.")

@@ -1,0 +1,58 @@
+"""Where and how runs are computed. None of it is part of a run's identity."""
+
+import os
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import torch
+
+from clbench.errors import ClbenchError, unknown
+
+
+@dataclass(frozen=True)
+class Execution:
+    out: Path
+    data_dir: Path
+    device: torch.device
+    engine: str = "auto"
+    dtype: torch.dtype = torch.float32
+
+    @classmethod
+    def choose(
+        cls,
+        out: str | Path = "results/runs",
+        data_dir: str | Path | None = None,
+        device: str = "auto",
+        engine: str = "auto",
+    ) -> "Execution":
+        if engine not in ("auto", "reference"):
+            raise unknown("engine", engine, ("auto", "reference"))
+        if device not in ("auto", "cpu", "cuda"):
+            raise unknown("device", device, ("auto", "cpu", "cuda"))
+        if device == "cuda" and not torch.cuda.is_available():
+            raise ClbenchError("PyTorch finds no CUDA device here. Use --device cpu.")
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        data = data_dir or os.environ.get("CLBENCH_DATA") or platformdirs.user_cache_dir("clbench")
+        return cls(Path(out).expanduser(), Path(data).expanduser(), torch.device(device), engine)
+
+    def describe(self) -> dict[str, Any]:
+        on_gpu = self.device.type == "cuda"
+        backends = torch.backends
+        return {
+            "device": self.device.type,
+            "hardware": torch.cuda.get_device_name(self.device) if on_gpu else platform.machine(),
+            "threads": torch.get_num_threads(),
+            "engine": self.engine,
+            "precision": {
+                "dtype": str(self.dtype).removeprefix("torch."),
+                "tf32_products": on_gpu and backends.cuda.matmul.allow_tf32,
+                "tf32_cudnn": on_gpu and backends.cudnn.allow_tf32,
+            },
+            "versions": {"python": platform.python_version()}
+            | {name: version(name) for name in ("clbench", "torch", "numpy", "numba")},
+        }

@@ -1,0 +1,86 @@
+"""Means of per-example gradients: the diagonal Fisher and its relatives."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from clbench.active_run import Run
+from clbench.engine.per_example import powered_gradients
+from clbench.errors import Refused
+from clbench.model import inference
+from clbench.task import Batch, Task
+
+
+def gradient_moment(
+    run: Run,
+    task: Task,
+    objective: Callable[[Tensor, Batch], Tensor],
+    *,
+    examples: int,
+    power: float = 2,
+    dropout: bool = False,
+    names: Collection[str] | None = None,
+    chunk: int = 256,
+) -> dict[str, Tensor]:
+    """Return the mean over training examples of |d objective / d parameter| ^ power.
+
+    `objective(outputs, batch)` gives one value per example, or a row of values whose results
+    are summed. It covers the stabilised parameters, or those of them in `names`, and leaves the
+    model as it was.
+    """
+    view = run.view(task)
+    wanted = [name for name in view.model.stabilised() if names is None or name in names]
+    totals = {name: torch.zeros_like(view.model.get_parameter(name)) for name in wanted}
+    examples = min(examples, 8) if run.rehearsal else examples
+    generator, seen = run.generator("importance"), 0
+
+    def predict(x: Tensor) -> Tensor:
+        return view.model(x, task.index)
+
+    def values(batch: Batch) -> Tensor:
+        return objective(predict(batch.x), batch).reshape(len(batch.x), -1)
+
+    def batches() -> Iterator[Batch]:
+        for start in range(0, examples, chunk):
+            yield task.sample(min(chunk, examples - start), generator, predict)
+
+    # cuDNN can't differentiate a recurrent layer that is in evaluation mode.
+    with inference(view.model, dropout=dropout), torch.backends.cudnn.flags(enabled=False):
+        for batch in batches():
+            for name, part in powered_gradients(view.model, wanted, batch, values, power).items():
+                totals[name] += part
+            seen += len(batch.x)
+    return view.expand({name: total / seen for name, total in totals.items()})
+
+
+def fisher(
+    run: Run,
+    task: Task,
+    *,
+    examples: int,
+    labels: Literal["sampled", "exact"] = "sampled",
+    dropout: bool = False,
+    names: Collection[str] | None = None,
+) -> dict[str, Tensor]:
+    """Return the diagonal of E[(d log p(y | x) / d parameter)^2], with y from the model itself.
+
+    The expectation over y is sampled, or exact at one backward pass per class. For a sequence,
+    log p is the sum over the time steps that count.
+    """
+
+    def sampled(outputs: Tensor, batch: Batch) -> Tensor:
+        model = torch.distributions.Categorical(logits=task.logits(outputs), validate_args=False)
+        log_p = model.log_prob(model.sample())
+        return (log_p if batch.mask is None else log_p * batch.mask).reshape(len(log_p), -1).sum(1)
+
+    def exact(outputs: Tensor, batch: Batch) -> Tensor:
+        log_p = task.logits(outputs).log_softmax(-1)
+        if log_p.ndim > 2:
+            raise Refused("an exact Fisher over whole sequences is intractable; use sampled labels")
+        # Squaring the gradient of sqrt(p) log p, with sqrt(p) held fixed, weights it by p.
+        return (log_p.detach() / 2).exp() * log_p
+
+    objective = exact if labels == "exact" else sampled
+    return gradient_moment(run, task, objective, examples=examples, dropout=dropout, names=names)

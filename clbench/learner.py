@@ -1,0 +1,167 @@
+"""A model with its strategies: it learns one visit at a time, and can be scored and saved."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from clbench import settings, snapshot
+from clbench.active_run import Run
+from clbench.engine.compaction import view_of
+from clbench.engine.layers import fast_layers
+from clbench.engine.loop import require_finite, train
+from clbench.engine.plan import Plan, plan
+from clbench.engine.update import OptimizerState
+from clbench.errors import Refused
+from clbench.execution import Execution
+from clbench.memory import require_room
+from clbench.model import Model, inference
+from clbench.phase import Phase, Step, Trace
+from clbench.scenario import Curriculum
+from clbench.spec import Spec, fresh_strategies
+from clbench.strategy import Strategy
+from clbench.streams import Streams
+from clbench.task import Task
+
+_REHEARSED_STEPS = 2
+
+
+class Watcher:
+    """Is told what a learner does. It must not change anything."""
+
+    def phase_started(self, phase: Phase, plan: Plan) -> None: ...
+
+    def stepped(self, step: Step) -> None: ...
+
+    def phase_ended(self, phase: Phase, trace: Trace) -> None: ...
+
+
+class Learner:
+    def __init__(
+        self, spec: Spec, curriculum: Curriculum, execution: Execution, *, rehearsal: bool = False
+    ) -> None:
+        self.spec = spec
+        self.strategies = fresh_strategies(spec)
+        self.optimizer_states: dict[str, OptimizerState] = {}
+        streams, fast = Streams(spec.seed, execution.device), execution.engine != "reference"
+        self.run = Run(spec.scenario, curriculum.tasks, curriculum.order, streams, fast, rehearsal)
+        require_room(self._build_network, self.run.build_network, execution.device, spec.label)
+        network = self._build_network().to(execution.device, execution.dtype)
+        self.run.model = Model(network, [task.head for task in curriculum.tasks])
+        for name, strategy in self.strategies.items():
+            with self._hook(name, "setup"):
+                strategy.setup(self.run)
+
+    def _owner(self, hook: str) -> tuple[str, Strategy]:
+        owners = [item for item in self.strategies.items() if item[1].overrides(hook)]
+        return (owners or list(self.strategies.items()))[0]
+
+    def _build_network(self) -> nn.Module:
+        name, owner = self._owner("network")
+        with self._naming(name), self.run.streams.globally("network"):
+            return owner.network(self.run)
+
+    @contextmanager
+    def _naming(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Refused as reason:
+            raise Refused(f"{name} can't run on {self.spec.scenario_name}: {reason}.") from None
+
+    @contextmanager
+    def _hook(self, name: str, purpose: str) -> Iterator[None]:
+        with self._naming(name), self._seeded(f"{type(self.strategies[name]).__name__}/{purpose}"):
+            yield
+
+    def _seeded(self, purpose: str) -> AbstractContextManager[None]:
+        return self.run.streams.globally(purpose, self.run.visit)
+
+    def learn(self, watcher: Watcher) -> int:
+        """Train the next visit, and return the number of steps that it took."""
+        run, steps = self.run, 0
+        task = run.tasks[run.order[run.visit]]
+        name, owner = self._owner("learn")
+        if owner.overrides("learn"):
+            with self._hook(name, "learn"):
+                steps = owner.learn(run, task)
+            require_finite(list(run.model.parameters()), task.name)
+        else:
+            name, owner = self._owner("phases")
+            for number, phase in enumerate(self._drawn(name, lambda: owner.phases(run, task))):
+                steps += self._train(phase, number, watcher)
+        run.visit += 1
+        return steps
+
+    def _drawn(self, name: str, phases: Callable[[], Any]) -> Iterator[Phase]:
+        """Run the owner's code between phases under its own seed, and the phases under theirs."""
+        with self._hook(name, "phases"):
+            waiting = iter(phases())
+        for number in itertools.count():
+            with self._hook(name, f"phases/{number}"):
+                phase = next(waiting, None)
+            if phase is None:
+                return
+            yield phase
+
+    def _train(self, phase: Phase, number: int, watcher: Watcher) -> int:
+        run, terms = self.run, []
+        if run.rehearsal:
+            phase = dataclasses.replace(phase, steps=min(phase.steps, _REHEARSED_STEPS))
+        for name, strategy in self.strategies.items():
+            with self._hook(name, f"terms/{number}"):
+                terms += list(strategy.terms(run, phase) or ())
+        chosen = plan(run.model, phase, terms, fast=run.fast)
+        state = OptimizerState()
+        if phase.carry_optimizer:
+            state = self.optimizer_states.setdefault(phase.name, state)
+        watcher.phase_started(phase, chosen)
+        with self._seeded(f"training/{number}"):
+            batches = run.generator(f"batches/{number}")
+            trace = train(run.model, phase, terms, chosen, batches, state, watcher.stepped)
+        for name, strategy in self.strategies.items():
+            with self._hook(name, f"consolidate/{number}"):
+                strategy.consolidate(run, phase, trace)
+        watcher.phase_ended(phase, trace)
+        return trace.steps
+
+    def score(self, task: Task, model: Model | None = None, phase: str = "") -> dict[str, float]:
+        """Score a task, always on the same draws, without any side effect."""
+        streams, fast = self.run.streams, self.run.fast
+        model = view_of(model or self.run.model, task.index, compact=fast).model
+        with (
+            torch.no_grad(),
+            inference(model),
+            fast_layers(model, dropout=False, products=fast and streams.device.type == "cpu"),
+            streams.globally("score", task.index),
+        ):
+            generator = streams.on_device("scored batches", task.index)
+            return task.score(lambda x: model(x, task.index, phase), generator)
+
+    def _memories(self) -> dict[str, dict[str, Any]]:
+        return {
+            name: {k: v for k, v in vars(strategy).items() if k not in settings.options(strategy)}
+            for name, strategy in self.strategies.items()
+        }
+
+    def kept_bytes(self) -> int:
+        """Return the size of what the strategies hold beyond the network."""
+        return snapshot.size([self._memories(), self.run.model.modulators.state_dict()], self.run)
+
+    def save(self) -> snapshot.Snapshot:
+        optimizers = {name: vars(state) for name, state in self.optimizer_states.items()}
+        state = {"visit": self.run.visit, "model": self.run.model.state_dict()}
+        state |= {"optimizers": optimizers, "strategies": self._memories()}
+        return snapshot.take(state, self.run)
+
+    def restore(self, saved: snapshot.Snapshot) -> None:
+        """Load a snapshot into a learner that has only been set up."""
+        state = snapshot.revive(saved, {"strategies": self._memories()}, self.run)
+        self.run.visit = state["visit"]
+        self.run.model.load_state_dict(state["model"])
+        self.optimizer_states = {k: OptimizerState(**v) for k, v in state["optimizers"].items()}
+        for name, memory in state["strategies"].items():
+            vars(self.strategies[name]).update(memory)

@@ -1,0 +1,45 @@
+"""Refuse a network that can't fit, before it is allocated."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch
+from torch import nn
+
+from clbench.errors import ClbenchError, Refused
+
+# The model, its untrained copy, and a checkpoint on its way to the disk, twice.
+_COPIES_OF_ALL = 4
+# Gradient, two moments, start, stiffness, path integral, importance and the trace.
+_COPIES_OF_TRAINED = 8
+
+
+def require_room(
+    whole: Callable[[], nn.Module], trained: Callable[[], nn.Module], device: torch.device, run: str
+) -> None:
+    """`whole` builds the network, and `trained` the part of it that trains at one time."""
+    with torch.device("meta"):
+        total, active = (sum(p.numel() for p in build().parameters()) for build in (whole, trained))
+    needed = torch.float32.itemsize * (_COPIES_OF_ALL * total + _COPIES_OF_TRAINED * active)
+    if device.type == "cuda":
+        room = torch.cuda.get_device_properties(device).total_memory
+    else:
+        room = psutil.virtual_memory().total
+    if needed > room:
+        raise Refused(
+            f"{run} needs about {needed / 1e9:,.0f} GB for {total:,} parameters, and the "
+            f"{device.type} has {room / 1e9:.0f} GB of memory. Use a smaller network."
+        )
+
+
+@contextmanager
+def explained_exhaustion(run: str) -> Iterator[None]:
+    """Turn a failed allocation, which the estimate can't foresee for activations, into a line."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if not (exhausted or "can't allocate memory" in str(error)):
+            raise
+        raise ClbenchError(f"{run} ran out of memory. Use a smaller batch or network.") from None

@@ -1,0 +1,199 @@
+"""Resolve names and settings into the full description of one run."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from clbench import plugins, settings
+from clbench.card import Tuned, card_of
+from clbench.errors import ClbenchError, Refused, unknown
+from clbench.scenario import Scenario
+from clbench.strategy import Strategy
+
+ScenarioLike = str | Scenario | type[Scenario]
+StrategyLike = str | Strategy | type[Strategy] | Sequence[str | Strategy | type[Strategy]]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Everything that was asked of a run, with every default filled in."""
+
+    scenario_name: str
+    scenario: Scenario
+    strategies: Mapping[str, Strategy]
+    """In the order given, which only the label follows. They are copied, never trained."""
+    seed: int = 0
+    tasks: int | None = None
+    tuning: str | None = None
+    """Where this very combination's shipped values come from, if it has any."""
+
+    @property
+    def strategy_name(self) -> str:
+        return "+".join(self.strategies)
+
+    @property
+    def label(self) -> str:
+        return f"{self.scenario_name} {self.strategy_name} seed {self.seed}"
+
+    def config(self, only: str | None = None) -> dict[str, Any]:
+        """Return settings under their `--set` names: all, or the "identity" or "protocol" ones."""
+        return {
+            prefix + name: value
+            for prefix, plugin in self._parts().items()
+            for name, value in settings.recorded(plugin).items()
+            if only is None or getattr(settings.options(plugin)[name], only)
+        }
+
+    def grids(self) -> dict[str, tuple[Any, ...]]:
+        """Return the values worth trying for each strength."""
+        return {
+            prefix + name: option.grid
+            for prefix, plugin in self._parts().items()
+            for name, option in settings.options(plugin).items()
+            if option.grid
+        }
+
+    def _parts(self) -> dict[str, Any]:
+        named = {f"{prefix_of(name)}.": self.strategies[name] for name in sorted(self.strategies)}
+        return {"": self.scenario, **named}
+
+
+def prefix_of(strategy: str) -> str:
+    """Return what precedes the dot in a strategy's settings: `Class` for `module:Class`."""
+    return strategy.rpartition(":")[2]
+
+
+def components(strategy: str) -> frozenset[str]:
+    return frozenset(part.strip() for part in strategy.split("+"))
+
+
+class Resolver:
+    """A scenario with a combination of strategies, ready to take settings."""
+
+    def __init__(self, scenario: ScenarioLike, strategy: StrategyLike) -> None:
+        self.scenario_name, self.scenario = _named("scenario", scenario)
+        named = [_named("strategy", part) for part in _parts(strategy)]
+        self.strategies = dict(named)
+        if len({prefix_of(name) for name, _ in named}) < len(named):
+            raise ClbenchError(f"{'+'.join(name for name, _ in named)} names a strategy twice.")
+        self.parts = {"": self.scenario} | {f"{prefix_of(n)}.": s for n, s in named}
+        self.keys = {
+            prefix + name: (prefix, name)
+            for prefix, plugin in self.parts.items()
+            for name in settings.options(plugin)
+        }
+
+    def key(self, given: str) -> str | None:
+        """Return a setting's usual name, if this pair has it. `module:Class.c` is `Class.c`."""
+        return prefix_of(given) if prefix_of(given) in self.keys else None
+
+    def resolve(self, given: Mapping[str, Any], seed: int = 0, tasks: int | None = None) -> Spec:
+        """Apply, each over the last: class defaults, the scenario's tuned values, and `given`."""
+        if seed < 0 or (tasks is not None and tasks < 1):
+            raise ClbenchError("The seed must be at least 0, and the number of tasks at least 1.")
+        asked = self._validated(given)
+        start = {
+            prefix + name: value
+            for prefix, plugin in self.parts.items()
+            for name, value in _starting_values(plugin).items()
+        }
+        entries = self._tuned_entries(start | asked)
+        tuned = self._validated({k: v for entry in entries for k, v in entry.values.items()})
+        # An instance already says what its values are.
+        tuned = {k: v for k, v in tuned.items() if isinstance(self.parts[self.keys[k][0]], type)}
+        chosen = self._validated(start) | tuned | asked
+        if missing := self.keys.keys() - chosen.keys():
+            raise ClbenchError(f"{min(missing)} has no default. Give it with --set.")
+        built = {
+            prefix: _class(plugin)(**{n: chosen[prefix + n] for n in settings.options(plugin)})
+            for prefix, plugin in self.parts.items()
+        }
+        strategies = {name: built[f"{prefix_of(name)}."] for name in self.strategies}
+        exact = [e.source for e in entries if components(e.strategy) == set(strategies)]
+        tuning = exact[-1] if exact else None
+        spec = Spec(self.scenario_name, built[""], strategies, seed, tasks, tuning)
+        _require_compatible(spec)
+        return spec
+
+    def _validated(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        found = {}
+        for asked, value in given.items():
+            if not (key := self.key(asked)):
+                raise unknown("setting", asked, self.keys)
+            prefix, name = self.keys[key]
+            found[key] = settings.validate(_class(self.parts[prefix]), name, value, key)
+        return found
+
+    def _tuned_entries(self, chosen: Mapping[str, Any]) -> list[Tuned]:
+        entries = [
+            entry
+            for entry in card_of(_class(self.scenario)).tuned
+            if components(entry.strategy) <= self.strategies.keys()
+            and all(chosen.get(key) == value for key, value in entry.when.items())
+        ]
+        return sorted(entries, key=lambda e: (len(components(e.strategy)), len(e.when)))
+
+
+def cross(
+    scenarios: Sequence[ScenarioLike],
+    strategies: Sequence[StrategyLike],
+    seeds: Sequence[int],
+    given: Mapping[str, Any],
+    tasks: int | None = None,
+) -> list[Spec]:
+    """Resolve a grid. Each setting goes to the runs that have it, and some run must."""
+    pairs = [Resolver(scenario, strategy) for scenario in scenarios for strategy in strategies]
+    for key in given:
+        if not any(pair.key(key) for pair in pairs):
+            raise unknown("setting", key, {known for pair in pairs for known in pair.keys})
+    return [
+        pair.resolve({key: value for key, value in given.items() if pair.key(key)}, seed, tasks)
+        for pair in pairs
+        for seed in seeds
+    ]
+
+
+def _parts(strategy: StrategyLike) -> list[Any]:
+    if isinstance(strategy, str):
+        return [part.strip() for part in strategy.split("+")]
+    if isinstance(strategy, Sequence):
+        return [part for item in strategy for part in _parts(item)]
+    return [strategy]
+
+
+def _named(kind: plugins.Kind, given: Any) -> tuple[str, Any]:
+    plugin = plugins.load(kind, given) if isinstance(given, str) else given
+    if isinstance(given, str) and given.partition(":")[0] in plugins.registered(kind):
+        return given, plugin
+    name = plugins.name_of(kind, _class(plugin))
+    plugins.require_plugin(kind, _class(plugin), name)
+    return name, plugin
+
+
+def _class(plugin: Any) -> Any:
+    return plugin if isinstance(plugin, type) else type(plugin)
+
+
+def _starting_values(plugin: Any) -> dict[str, Any]:
+    return settings.defaults(plugin) if isinstance(plugin, type) else settings.values(plugin)
+
+
+def _require_compatible(spec: Spec) -> None:
+    for hook in ("network", "phases"):
+        owners = [name for name, strategy in spec.strategies.items() if strategy.overrides(hook)]
+        if len(owners) > 1:
+            raise Refused(f"{' and '.join(owners)} can't be combined: each defines the {hook}.")
+    for name, strategy in spec.strategies.items():
+        if strategy.overrides("learn") and len(spec.strategies) > 1:
+            raise Refused(f"{name} can't be combined: it brings its own training loop.")
+        if strategy.needs_task_ids and spec.scenario.setting != "task":
+            raise Refused(
+                f"{name} needs task ids at test time, and {spec.scenario_name} gives none in the "
+                f"{spec.scenario.setting}-incremental setting. Try --set setting=task."
+            )
+
+
+def fresh_strategies(spec: Spec) -> dict[str, Strategy]:
+    """Return untrained strategies. They are in name order, which makes a+b equal b+a."""
+    return {name: dataclasses.replace(spec.strategies[name]) for name in sorted(spec.strategies)}

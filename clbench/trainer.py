@@ -1,0 +1,104 @@
+"""Take a learner through its stream, and measure it on the way."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+
+from clbench.engine.plan import Plan
+from clbench.history import History
+from clbench.learner import Learner, Watcher
+from clbench.phase import Phase, Step
+
+
+class Progress:
+    """Is told how a run is going. This one shows nothing."""
+
+    def started(self, label: str, done: int, total: int) -> None: ...
+
+    def planned(self, phase: str, plan: Plan) -> None: ...
+
+    def advanced(self, visits: float) -> None: ...
+
+    def scored(self, visit: int, task: str, scores: dict[str, float | None]) -> None:
+        """`scores` has the "new" task's and, after a full row, the "average" so far."""
+
+    def message(self, text: str) -> None: ...
+
+    def stopped(self) -> None: ...
+
+
+class Trainer(Watcher):
+    def __init__(self, learner: Learner, progress: Progress) -> None:
+        self.learner, self.run, self.progress = learner, learner.run, progress
+        self.untrained = copy.deepcopy(self.run.model)
+        self.history = History()
+        self._fraction = 0.0
+
+    def train(self, visits: int, after_visit: Callable[[], None] = lambda: None) -> None:
+        """Go on until `visits` are finished. The last row is always measured in full."""
+        if self.run.visit and self.run.visit < visits and not self._is_due(self.run.visit):
+            # An unbroken run would not have measured the row at which this one was stopped.
+            self.history.keep_only(self.run.visit - 1, self.run.order[self.run.visit - 1])
+        while self.run.visit < visits:
+            self._score_ahead()
+            self._fraction = 0.0
+            with self.history.timed("train_seconds"):
+                steps = self.learner.learn(self)
+            self.history.timing["steps"] += steps
+            self.score_row(full=self.run.visit == visits or self._is_due(self.run.visit))
+            after_visit()
+
+    def _is_due(self, visit: int) -> bool:
+        return visit % self.run.scenario.full_row_every == 0
+
+    def _score_ahead(self) -> None:
+        """Score a new task just before it is learned, for forward transfer."""
+        visit, task = self.run.visit, self.run.tasks[self.run.order[self.run.visit]]
+        if task.index in self.run.order[:visit]:
+            return
+        with self.history.timed("eval_seconds"):
+            baseline = self.learner.score(task, self.untrained)
+            self.history.untrained[str(task.index)] = next(iter(baseline.values()))
+            if visit:
+                self.history.note(visit - 1, task.index, self.learner.score(task))
+
+    def score_row(self, *, full: bool) -> None:
+        visit, latest = self.run.visit - 1, self.run.order[self.run.visit - 1]
+        main = {}
+        with self.history.timed("eval_seconds"):
+            for index in sorted(set(self.run.order[: visit + 1])) if full else [latest]:
+                scores = self.learner.score(self.run.tasks[index])
+                self.history.note(visit, index, scores)
+                main[index] = next(iter(scores.values()))
+        average = sum(main.values()) / len(main) if full else None
+        summary = {"new": main[latest], "average": average}
+        self.progress.scored(visit + 1, self.run.tasks[latest].name, summary)
+
+    def phase_started(self, phase: Phase, plan: Plan) -> None:
+        choices = dataclasses.asdict(plan)
+        earlier = [entry for entry in self.history.engine if entry["phase"] == phase.name]
+        if not earlier or earlier[-1]["choices"] != choices:
+            entry = {"from_task": self.run.visit + 1, "phase": phase.name, "choices": choices}
+            self.history.engine.append(entry)
+        self.progress.planned(phase.name, plan)
+        if self._draws_curve(phase):
+            curve = {"after_task": self.run.visit + 1, "phase": phase.name}
+            self.history.curves.append(curve | {"steps": [], "scores": []})
+            self._add_point(Step(self.run.model, phase, -1, self.run.generator("unused")))
+
+    def stepped(self, step: Step) -> None:
+        done = step.index + 1
+        self._fraction = max(self._fraction, done / step.phase.steps)
+        self.progress.advanced(self.run.visit + self._fraction)
+        every = self.run.scenario.curve_every
+        if self._draws_curve(step.phase) and (done % every == 0 or done == step.phase.steps):
+            self._add_point(step)
+
+    def _draws_curve(self, phase: Phase) -> bool:
+        return bool(self.run.scenario.curve_every and phase.steps and not phase.objective)
+
+    def _add_point(self, step: Step) -> None:
+        with self.history.timed("eval_seconds"):
+            scores = self.learner.score(step.phase.task, step.model, step.phase.name)
+        self.history.curves[-1]["steps"].append(step.index + 1)
+        self.history.curves[-1]["scores"].append(next(iter(scores.values())))

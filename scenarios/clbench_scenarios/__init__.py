@@ -1,0 +1,1 @@
+"""The built-in scenarios. They use only clbench's public names."""

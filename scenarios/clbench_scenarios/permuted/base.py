@@ -1,0 +1,54 @@
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from clbench import MLP, Classification, ClbenchError, Curriculum, Examples, Scenario, Streams, Task, option
+from clbench_scenarios.datasets.common import on_device
+
+
+@dataclass(frozen=True, kw_only=True)
+class PermutedDigits(Scenario):
+    """Ten digit classes on a two-layer perceptron. The first task is permuted too."""
+
+    setting: Literal["task", "domain"] = "task"
+    n_tasks: int = option(100, "The number of permutations.", ge=1, le=100_000)
+    heads: Literal["shared", "per-task"] = option("shared", "Whether tasks share their outputs.")
+    hidden: int = option(2000, "Units in each of the two hidden layers.", ge=1)
+    dropout: float = option(0.5, "Dropout on the hidden units.", ge=0, lt=1)
+    input_dropout: float = option(0.0, "Dropout on the pixels.", ge=0, lt=1)
+
+    pixels: ClassVar[int]
+    brightest: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        if self.heads == "per-task" and self.setting != "task":
+            raise ClbenchError("heads=per-task needs task ids, which only setting=task gives.")
+
+    @abstractmethod
+    def examples(self, data_dir: Path) -> tuple[Examples, Examples]:
+        """Return the examples to train on and to score on."""
+
+    def curriculum(self, streams: Streams, data_dir: Path) -> Curriculum:
+        train, scored, fingerprint = on_device(*self.examples(data_dir), streams.device)
+        tasks = []
+        for index in range(self.n_tasks):
+            order = torch.randperm(self.pixels, generator=streams.host("permutation", index))
+            transform = partial(permute, order.to(streams.device), self.brightest)
+            head = range(10 * index, 10 * index + 10) if self.heads == "per-task" else None
+            tasks.append(Classification(f"task_{index + 1}", train, scored, transform, head))
+        return Curriculum(tasks, fingerprint)
+
+    def build_network(self, tasks: Sequence[Task]) -> nn.Module:
+        outputs = 10 * len(tasks) if self.heads == "per-task" else 10
+        dropouts = {"input_dropout": self.input_dropout, "dropout": self.dropout}
+        return MLP(self.pixels, [self.hidden] * 2, outputs, **dropouts)
+
+
+def permute(order: Tensor, brightest: float, images: Tensor) -> Tensor:
+    return images.flatten(1).gather(1, order.expand(len(images), -1)).float().div_(brightest)

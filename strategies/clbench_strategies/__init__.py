@@ -1,0 +1,1 @@
+"""The built-in strategies, one file each. They use only clbench's public names."""

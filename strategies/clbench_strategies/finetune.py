@@ -1,0 +1,5 @@
+from clbench import Strategy
+
+
+class Finetune(Strategy):
+    """Train on each task in turn, with nothing against forgetting."""
