@@ -28,7 +28,8 @@ class Tuned(_Table):
     when: dict[str, Any] = {}
     """Settings under which the entry applies."""
     values: dict[str, Any]
-    source: str
+    source: str = ""
+    """Who tuned this very combination, and how. Without it, its strengths count as untuned."""
 
 
 class KnownMiss(_Table):

@@ -4,15 +4,13 @@ import ast
 import hashlib
 import importlib.util
 import inspect
-import site
 import sys
 import sysconfig
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from types import CodeType
 from typing import Any, ClassVar
-
-_LIBRARIES = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
 
 
 class Plugin:
@@ -44,14 +42,24 @@ def _digest_of_files(root: str) -> str | None:
         if name in texts or not file or not Path(file).is_file():
             continue
         package = name.split(".")[0]
-        installed = any(Path(file).is_relative_to(folder) for folder in _LIBRARIES)
-        if package == "clbench" or (installed and package != root.split(".")[0]):
+        if package == "clbench" or (package != root.split(".")[0] and _is_library(file)):
             continue
         texts[name] = Path(file).read_bytes()
         if file.endswith(".py"):
             parent = name if Path(file).stem == "__init__" else name.rpartition(".")[0]
             waiting += [(found, _locate(found)) for found in _imports(texts[name], parent)]
     return hashlib.sha256(b"".join(sorted(texts.values()))).hexdigest() if texts else None
+
+
+def _is_library(file: str) -> bool:
+    """Tell Python's own and installed files from ones that a user edits."""
+    in_stdlib = Path(file).is_relative_to(sysconfig.get_path("stdlib"))
+    return in_stdlib or any(map(_holds_installs, Path(file).parents))
+
+
+@cache
+def _holds_installs(folder: Path) -> bool:
+    return any(folder.glob("*.dist-info"))
 
 
 def _imports(text: bytes, parent: str) -> Iterator[str]:
@@ -119,8 +127,7 @@ def _describe(thing: Any, module: str, seen: set[int]) -> Iterator[str]:
 
 def _outside(module: str) -> str | None:
     file = getattr(sys.modules.get(module), "__file__", None) or ""
-    installed = any(Path(file).is_relative_to(folder) for folder in _LIBRARIES)
-    return None if installed else _digest_of_files(module)
+    return None if _is_library(file) else _digest_of_files(module)
 
 
 def _names(code: CodeType) -> Iterator[str]:

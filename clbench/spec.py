@@ -111,7 +111,7 @@ class Resolver:
         }
         strategies = {name: built[f"{prefix_of(name)}."] for name in self.strategies}
         exact = [e.source for e in entries if components(e.strategy) == set(strategies)]
-        tuning = exact[-1] if exact else None
+        tuning = (exact[-1] or None) if exact else None
         spec = Spec(self.scenario_name, built[""], strategies, seed, tasks, tuning)
         _require_compatible(spec)
         return spec

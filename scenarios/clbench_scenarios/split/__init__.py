@@ -1,0 +1,1 @@
+"""Each task is a few classes of one data set."""

@@ -1,0 +1,20 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from clbench import ExtraLoss, Phase, Run, Term
+from clbench_strategies.buffer import Buffered
+
+
+@dataclass
+class Replay(Buffered):
+    """Experience replay: train on stored examples of past tasks too.
+
+    As in van de Ven et al. 2022, task t weights its own loss by 1/t and the replayed by 1 - 1/t.
+    """
+
+    def terms(self, run: Run, phase: Phase) -> Iterator[Term]:
+        if self.stored:
+            own, generator = 1 / (len(run.past_tasks) + 1), run.generator("replay")
+            yield ExtraLoss(
+                lambda step: (1 - own) * self.stored_loss(step.model, phase, generator), own
+            )
