@@ -1,4 +1,5 @@
 from .active_run import Run as Run
+from .actor_critic import actor_critic_loss as actor_critic_loss
 from .api import run as run
 from .classification import Classification as Classification
 from .classification import Examples as Examples
@@ -19,6 +20,7 @@ from .network import Context as Context
 from .network import Network as Network
 from .network import TaskId as TaskId
 from .network import Units as Units
+from .networks.lstm import LSTM as LSTM
 from .networks.mlp import MLP as MLP
 from .optimizers import SGD as SGD
 from .optimizers import Adam as Adam

@@ -29,7 +29,11 @@ def show_all() -> None:
             else:
                 show(f"  {name}: {_summary(plugin)}")
                 if defaults := _as_pairs(_defaults(name, plugin)):
-                    show(textwrap.indent(textwrap.fill(defaults, 74, break_on_hyphens=False), " " * 6))
+                    show(
+                        textwrap.indent(
+                            textwrap.fill(defaults, 74, break_on_hyphens=False), " " * 6
+                        )
+                    )
             for other in others:
                 owner, loser = plugins.package(holder), plugins.package(other)
                 show(f"  {name}: IGNORED from {loser}, as {owner} has it. Use {other.value}.")

@@ -138,7 +138,7 @@ class Learner:
             fast_layers(model, dropout=False, products=fast and streams.device.type == "cpu"),
             streams.globally("score", task.index),
         ):
-            generator = streams.on_device("scored batches", task.index)
+            generator = streams.on_device(f"{self.run.scenario.score_on} batches", task.index)
             return task.score(lambda x: model(x, task.index, phase), generator)
 
     def _memories(self) -> dict[str, dict[str, Any]]:

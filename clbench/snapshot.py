@@ -153,7 +153,9 @@ class _Unpacker:
             if (fresh := copy.deepcopy(next(twins, None))) is None:
                 raise _unsavable(path, "is neither made in setup nor a copy of the model")
         fresh.load_state_dict(state)
-        for part, (training, trainable) in zip(fresh.modules() if flags else (), flags, strict=True):
+        for part, (training, trainable) in zip(
+            fresh.modules() if flags else (), flags, strict=True
+        ):
             part.training = training
             for parameter, flag in zip(part.parameters(False), trainable, strict=True):
                 parameter.requires_grad_(flag)

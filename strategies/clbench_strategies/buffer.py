@@ -26,7 +26,9 @@ class Buffered(Strategy):
         assert isinstance(task, Classification)
         if not self.per_class or (self.stored and task.index in self.stored["task"]):
             return
-        order = torch.randperm(len(task.train), generator=run.generator("buffer"), device=run.device)
+        order = torch.randperm(
+            len(task.train), generator=run.generator("buffer"), device=run.device
+        )
         labels = task.train.labels[order]
         chosen = torch.cat([order[labels == label][: self.per_class] for label in labels.unique()])
         batch = task.take(task.train, chosen)
@@ -37,6 +39,8 @@ class Buffered(Strategy):
     def stored_loss(self, model: Model, phase: Phase, generator: torch.Generator) -> Tensor:
         """The loss on a draw from the buffer, each example under its own task's gate and head."""
         size = (self.batch_size or phase.batch_size,)
-        drawn = torch.randint(len(self.stored["y"]), size, generator=generator, device=generator.device)
+        drawn = torch.randint(
+            len(self.stored["y"]), size, generator=generator, device=generator.device
+        )
         x, y, tasks = (self.stored[key].index_select(0, drawn) for key in ("x", "y", "task"))
         return functional.cross_entropy(model(x, tasks, phase.name), y)

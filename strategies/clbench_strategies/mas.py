@@ -3,7 +3,18 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from clbench import Batch, Penalty, Phase, Run, Strategy, Term, Trace, gradient_moment, option, state
+from clbench import (
+    Batch,
+    Penalty,
+    Phase,
+    Run,
+    Strategy,
+    Term,
+    Trace,
+    gradient_moment,
+    option,
+    state,
+)
 
 
 @dataclass

@@ -8,7 +8,17 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from clbench import MLP, Classification, ClbenchError, Curriculum, Examples, Scenario, Streams, Task, option
+from clbench import (
+    MLP,
+    Classification,
+    ClbenchError,
+    Curriculum,
+    Examples,
+    Scenario,
+    Streams,
+    Task,
+    option,
+)
 from clbench_scenarios.datasets.common import on_device
 
 
