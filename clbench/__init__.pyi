@@ -11,6 +11,7 @@ from .errors import MissingData as MissingData
 from .errors import Refused as Refused
 from .importance import fisher as fisher
 from .importance import gradient_moment as gradient_moment
+from .kept import load_model as load_model
 from .model import FixedGates as FixedGates
 from .model import Model as Model
 from .model import Modulator as Modulator

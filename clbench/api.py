@@ -24,6 +24,9 @@ def run(
     engine: str = "auto",
     data_dir: str | Path | None = None,
     out: str | Path = "results/runs",
+    threads: int | None = None,
+    keep_model: bool = False,
+    tensorboard: bool = False,
     quiet: bool = False,
 ) -> Result:
     """Train one run, or resume or reuse it, and return its result.
@@ -32,7 +35,8 @@ def run(
     `settings` is what `--set` takes, such as `{"steps": 500, "si.c": 0.1}`.
     """
     spec = Resolver(scenario, strategy).resolve(settings or {}, seed, tasks)
-    job = Job(spec, Execution.choose(out, data_dir, device, engine))
+    execution = Execution.choose(out, data_dir, device, engine, threads, keep_model, tensorboard)
+    job = Job(spec, execution)
     if not job.stored():
         job.rehearse()
     result = job.execute(Progress() if quiet else ConsoleProgress())

@@ -1,15 +1,14 @@
 """A scenario's card: the TOML file with its tuned values and its published numbers."""
 
 import math
-import tomllib
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from clbench.errors import ClbenchError
 from clbench.scenario import Scenario
+from clbench.toml_files import read_toml
 
 Tier = Literal["ci", "nightly", "full"]
 
@@ -37,6 +36,8 @@ class KnownMiss(_Table):
 
     percent: float
     cause: str
+    noise: float = _LEAST_TOLERANCE
+    """How much further off a later run may land, in points, before it counts as worse."""
 
 
 class Published(_Table):
@@ -98,16 +99,11 @@ def card_of(scenario: type[Scenario]) -> Card:
     if scenario.card is None:
         return Card()
     card = _read(Path(scenario.card))
-    return card if "card" in vars(scenario) else Card(tuned=card.tuned)
+    if "card" in vars(scenario):
+        return card
+    return Card(tuned=[entry.model_copy(update={"source": ""}) for entry in card.tuned])
 
 
 @cache
 def _read(path: Path) -> Card:
-    try:
-        return Card.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
-        raise ClbenchError(f"Can't read {path}: {error}") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        raise ClbenchError(f"{path}: {key}: {first['msg']}.") from None
+    return read_toml(path, Card)

@@ -2,17 +2,14 @@
 
 import inspect
 import textwrap
-from collections.abc import Mapping
 from typing import Any
-
-from rich import box
-from rich.table import Table
 
 from clbench import plugins, settings
 from clbench.card import card_of
 from clbench.errors import ClbenchError, unknown
 from clbench.scenario import Scenario
 from clbench.spec import prefix_of
+from clbench.tables import Table, pairs
 from clbench.terminal import show
 
 _HEADINGS: dict[plugins.Kind, str] = {"scenario": "Scenarios", "strategy": "Strategies"}
@@ -28,7 +25,7 @@ def show_all() -> None:
                 show(f"  {name}: BROKEN. {error}")
             else:
                 show(f"  {name}: {_summary(plugin)}")
-                if defaults := _as_pairs(_defaults(name, plugin)):
+                if defaults := pairs(_defaults(name, plugin)):
                     show(
                         textwrap.indent(
                             textwrap.fill(defaults, 74, break_on_hyphens=False), " " * 6
@@ -43,17 +40,23 @@ def show_all() -> None:
 
 def show_plugin(name: str) -> None:
     plugin = plugins.load(kind_of(name), name)
-    table = Table("setting", "default", "meaning", box=box.SIMPLE_HEAD)
     described = settings.options(plugin)
-    for key, default in _defaults(name, plugin).items():
-        table.add_row(key, str(default), described[key.rpartition(".")[2]].help)
-    show(f"{name}: {inspect.getdoc(plugin)}", table if table.rows else "It has no settings.")
+    rows = [
+        {"setting": key, "default": str(value), "meaning": described[key.rpartition(".")[2]].help}
+        for key, value in _defaults(name, plugin).items()
+    ]
+    title = f"{name}: {inspect.getdoc(plugin)}"
+    show(*Table(title, rows, ("setting", "default", "meaning")).for_terminal())
     if issubclass(plugin, Scenario) and (entries := card_of(plugin).tuned):
-        tuned = Table("with", "values", "source", box=box.SIMPLE_HEAD)
-        for entry in entries:
-            condition = f"{entry.strategy} {_as_pairs(entry.when)}"
-            tuned.add_row(condition, _as_pairs(entry.values), entry.source)
-        show(tuned)
+        rows = [
+            {
+                "with": f"{entry.strategy} {pairs(entry.when)}",
+                "values": pairs(entry.values),
+                "tuned by": entry.source or "untuned",
+            }
+            for entry in entries
+        ]
+        show(*Table("Values per combination", rows, list(rows[0])).for_terminal())
 
 
 def kind_of(name: str) -> plugins.Kind:
@@ -75,7 +78,3 @@ def _defaults(name: str, plugin: type) -> dict[str, Any]:
     prefix = "" if issubclass(plugin, Scenario) else f"{prefix_of(name)}."
     defaults = settings.defaults(plugin)
     return {prefix + key: defaults.get(key, "(required)") for key in settings.options(plugin)}
-
-
-def _as_pairs(values: Mapping[str, Any]) -> str:
-    return " ".join(f"{key}={value}" for key, value in values.items())

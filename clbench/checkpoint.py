@@ -16,6 +16,11 @@ NAME = "checkpoint.safetensors"
 FORMAT = 1
 
 
+def model_name(visits: int) -> str:
+    """A kept model is a last checkpoint that also holds the last phase's displacement."""
+    return f"model-{visits}.safetensors"
+
+
 def write(path: Path, learner: Snapshot, history: dict[str, Any]) -> None:
     tensors = {
         key: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)

@@ -1,17 +1,21 @@
 """What a run shows: a progress bar, or plain lines off a terminal, and then a table."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
 
-from rich import box, progress
-from rich.console import Console
-from rich.table import Table
+from rich import progress
 
 from clbench.engine.plan import Plan
+from clbench.errors import MissingData
+from clbench.execution import Execution
 from clbench.grid import Outcome
+from clbench.job import Job
 from clbench.published import comparable
 from clbench.results import Result
+from clbench.spec import Spec
+from clbench.tables import Table, pairs
 from clbench.terminal import console, show
 from clbench.trainer import Progress
 
@@ -26,8 +30,10 @@ _HEADINGS = {
 
 
 class ConsoleProgress(Progress):
-    def __init__(self, output: Console | None = None) -> None:
-        self.console = output or console(stderr=True)
+    """With `shared`, other runs print too: so it draws no bar, and each line names its run."""
+
+    def __init__(self, *, shared: bool = False) -> None:
+        self.console, self.shared, self.indent = console(stderr=True), shared, "  "
         self.bar: progress.Progress | None = None
 
     def started(self, label: str, done: int, total: int) -> None:
@@ -35,7 +41,9 @@ class ConsoleProgress(Progress):
         self.start = self.updated = time.monotonic()
         self.plans: dict[str, Plan] = {}
         self.message(f"{label}: {f'resuming after task {done} of {total}' if done else 'starting'}")
-        if self.console.is_terminal or self.console.is_jupyter:
+        if self.shared:
+            self.indent = f"{label}: "
+        elif self.console.is_terminal or self.console.is_jupyter:
             text = progress.TextColumn("{task.description}", markup=False)
             columns = progress.BarColumn(), progress.MofNCompleteColumn(), text
             self.bar = progress.Progress(*columns, console=self.console, transient=True)
@@ -50,7 +58,7 @@ class ConsoleProgress(Progress):
                 f"{name.replace('_', ' ')} {'on' if choice else f'off ({choice.reason})'}"
                 for name, choice in vars(plan).items()
             ]
-            self.message(f"  engine, {phase} phase: {', '.join(choices)}")
+            self.message(f"{self.indent}engine, {phase} phase: {', '.join(choices)}")
 
     def advanced(self, visits: float) -> None:
         if self.bar and time.monotonic() - self.updated > _SECONDS_BETWEEN_UPDATES:
@@ -62,7 +70,9 @@ class ConsoleProgress(Progress):
         self.latest = ", ".join(f"{k} {v:.4f}" for k, v in scores.items() if v is not None)
         if not self.bar:
             left = self._time_left(visit)
-            self.message(f"  task {visit}/{self.total} {task}: {self.latest}, {left} left")
+            self.message(
+                f"{self.indent}task {visit}/{self.total} {task}: {self.latest}, {left} left"
+            )
 
     def _time_left(self, visits: float) -> timedelta:
         pace = (time.monotonic() - self.start) / max(visits - self.first, 1e-9)
@@ -78,28 +88,65 @@ class ConsoleProgress(Progress):
 
 
 def show_outcomes(outcomes: Sequence[Outcome]) -> None:
-    """Print a table for each scenario, with a row for each run."""
-    for scenario in dict.fromkeys(outcome.spec.scenario_name for outcome in outcomes):
-        own = [outcome for outcome in outcomes if outcome.spec.scenario_name == scenario]
-        rows = [_row(outcome) for outcome in own]
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for heading in dict.fromkeys(heading for row in rows for heading in row):
-            table.add_column(heading, justify="left" if heading == "strategy" else "right")
-        for row in rows:
-            table.add_row(*(row.get(str(column.header), "") for column in table.columns))
-        protocols = dict.fromkeys(_protocol(outcome) for outcome in own)
-        show(f"\n{scenario}: {'; '.join(protocols)}", table)
-        for note in dict.fromkeys(note for outcome in own for note in _notes(outcome)):
-            show(note)
+    """Print a table for each scenario and setting, with a row for each run."""
+    for title in dict.fromkeys(map(_title, outcomes)):
+        own = [outcome for outcome in outcomes if _title(outcome) == title]
+        labels = varied_settings([outcome.spec for outcome in own])
+        rows = [_row(outcome, label) for outcome, label in zip(own, labels, strict=True)]
+        notes = list(dict.fromkeys(note for outcome in own for note in _notes(outcome)))
+        show(*Table(title, rows, ("strategy", "settings"), notes).for_terminal())
+    for out in dict.fromkeys(o.result.folder.parent for o in outcomes if o.result):
+        show(f"Results are in {out}")
 
 
-def _protocol(outcome: Outcome) -> str:
-    scenario = outcome.spec.scenario
-    return f"{scenario.setting}-incremental, scored on {scenario.score_on} data"
+def show_states(specs: Sequence[Spec], execution: Execution) -> None:
+    """List runs, with how far each has come."""
+    rows = [
+        {
+            "scenario": spec.scenario_name,
+            "strategy": spec.strategy_name,
+            "settings": settings,
+            "seed": str(spec.seed),
+            "state": _state(spec, execution),
+        }
+        for spec, settings in zip(specs, varied_settings(specs), strict=True)
+    ]
+    title = f"{len(rows)} runs, {sum(row['state'] == 'done' for row in rows)} done"
+    show(*Table(title, rows, ("scenario", "strategy", "settings", "state")).for_terminal())
 
 
-def _row(outcome: Outcome) -> dict[str, str]:
-    row = {"strategy": outcome.spec.strategy_name, "seed": str(outcome.spec.seed)}
+def _state(spec: Spec, execution: Execution) -> str:
+    try:
+        job = Job(spec, execution)
+    except MissingData:
+        return "to do; its data is missing"
+    if job.stored():
+        return "done"
+    begun = job.begun()
+    return f"{begun.status} after {begun.visits} of {job.visits} tasks" if begun else "to do"
+
+
+def varied_settings(specs: Sequence[Spec]) -> list[str]:
+    """For each run, write the settings that tell it from others of its scenario and strategy."""
+    configs = [((spec.scenario_name, spec.strategy_name), spec.config()) for spec in specs]
+    seen: dict[tuple[object, str], set[str]] = defaultdict(set)
+    for pair, config in configs:
+        for key, value in config.items():
+            seen[pair, key].add(repr(value))
+    return [
+        pairs({key: value for key, value in config.items() if len(seen[pair, key]) > 1})
+        for pair, config in configs
+    ]
+
+
+def _title(outcome: Outcome) -> str:
+    name, scenario = outcome.spec.scenario_name, outcome.spec.scenario
+    return f"{name}: {scenario.setting}-incremental, scored on {scenario.score_on} data"
+
+
+def _row(outcome: Outcome, settings: str) -> dict[str, str]:
+    spec = outcome.spec
+    row = {"strategy": spec.strategy_name, "settings": settings, "seed": str(spec.seed)}
     if (result := outcome.result) is None:
         return row | {"tasks": "", "average": "failed"}
     row["tasks"] = str(result.visits)
@@ -125,4 +172,4 @@ def _notes(outcome: Outcome) -> list[str]:
         notes.append(f"{result.strategy}'s default strengths aren't tuned for this scenario.")
     if result.record["sees_all_tasks"]:
         notes.append(f"{result.strategy} sees all tasks at once: it is an upper bound.")
-    return [*notes, f"Results are in {result.folder.parent}"]
+    return notes

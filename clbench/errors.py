@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class ClbenchError(Exception):
@@ -26,3 +27,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> ClbenchError:
     if nearest := get_close_matches(name.lower(), names, n=1):
         return ClbenchError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
     return ClbenchError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names) or 'none'}.")
+
+
+def require_extra(extra: str, module: str) -> None:
+    if find_spec(module) is None:
+        raise ClbenchError(
+            f"This needs {module}, from the {extra!r} extra. In clbench's source folder, run: "
+            f"pip install '.[{extra}]'"
+        )

@@ -10,7 +10,7 @@ from typing import Any
 import platformdirs
 import torch
 
-from clbench.errors import ClbenchError, unknown
+from clbench.errors import ClbenchError, require_extra, unknown
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,9 @@ class Execution:
     data_dir: Path
     device: torch.device
     engine: str = "auto"
+    threads: int | None = None
+    keep_model: bool = False
+    tensorboard: bool = False
     dtype: torch.dtype = torch.float32
 
     @classmethod
@@ -28,6 +31,9 @@ class Execution:
         data_dir: str | Path | None = None,
         device: str = "auto",
         engine: str = "auto",
+        threads: int | None = None,
+        keep_model: bool = False,
+        tensorboard: bool = False,
     ) -> "Execution":
         if engine not in ("auto", "reference"):
             raise unknown("engine", engine, ("auto", "reference"))
@@ -38,7 +44,10 @@ class Execution:
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
         data = data_dir or os.environ.get("CLBENCH_DATA") or platformdirs.user_cache_dir("clbench")
-        return cls(Path(out).expanduser(), Path(data).expanduser(), torch.device(device), engine)
+        if tensorboard:
+            require_extra("tensorboard", "tensorboard")
+        folders = Path(out).expanduser(), Path(data).expanduser()
+        return cls(*folders, torch.device(device), engine, threads, keep_model, tensorboard)
 
     def describe(self) -> dict[str, Any]:
         on_gpu = self.device.type == "cuda"

@@ -18,6 +18,8 @@ class History:
     """For each visit and each measure, a score per task."""
     untrained: dict[str, float] = field(default_factory=dict)
     curves: list[dict[str, Any]] = field(default_factory=list)
+    distances: list[float] = field(default_factory=list)
+    """How far each visit moved the parameters."""
     engine: list[dict[str, Any]] = field(default_factory=list)
     executions: list[dict[str, Any]] = field(default_factory=list)
     timing: dict[str, float] = field(

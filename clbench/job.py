@@ -5,21 +5,20 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import filelock
-import numpy as np
 
 from clbench import checkpoint, results
-from clbench.engine.process import tuned_process
+from clbench.engine.process import thread_count, tuned_process
 from clbench.errors import ClbenchError, Diverged
 from clbench.execution import Execution
 from clbench.files import unwritable
 from clbench.history import History
 from clbench.learner import Learner, Watcher
 from clbench.memory import explained_exhaustion
-from clbench.metrics import NAMES
+from clbench.record import describe
 from clbench.results import Result
 from clbench.source import source_digest
 from clbench.spec import Spec, prefix_of
@@ -50,16 +49,25 @@ class Job:
         names = [_path_safe(prefix_of(spec.scenario_name)), _path_safe(strategies)]
         self.folder = execution.out / "_".join([*names, f"seed{spec.seed}", self.hash])
 
+    def begun(self) -> Result | None:
+        """Return whatever the folder holds."""
+        return results.read(self.folder) if (self.folder / "run.json").exists() else None
+
     def stored(self) -> Result | None:
         """Return the result if the folder already holds all that was asked for."""
-        if not (self.folder / "run.json").exists():
+        result = self.begun()
+        if not result or result.visits < self.visits or not (self.folder / "matrix.csv").exists():
             return None
-        result = results.read(self.folder)
-        if result.visits < self.visits or not (self.folder / "matrix.csv").exists():
-            return None
-        if result.visits == self.visits and result.metrics["average_accuracy"] is None:
+        if result.visits == self.visits and result.status not in ("finished", "stopped"):
             return None
         shorter = result.first(self.visits)
+        kept = self.folder / checkpoint.model_name(self.visits)
+        if self.execution.keep_model and not kept.exists():
+            if shorter is result:
+                return None
+            raise ClbenchError(
+                f"{self.folder} has gone past task {self.visits}. For that model, use another --out."
+            )
         if shorter.metrics["average_accuracy"] is None:
             raise ClbenchError(
                 f"{self.folder} has gone past task {self.visits} without a full row there. Ask "
@@ -84,16 +92,15 @@ class Job:
         if result := self.stored():
             progress.message(f"{self.spec.label}: already done, in {self.folder}")
             return result
-        with self._lock(progress), explained_exhaustion(self.spec.label):
+        with self.lock(progress), explained_exhaustion(self.spec.label):
             if result := self.stored():
                 return result
-            if self.execution.engine == "reference":
-                return self._train(progress)
-            with tuned_process():
+            tuning = nullcontext() if self.execution.engine == "reference" else tuned_process()
+            with thread_count(self.execution.threads), tuning:
                 return self._train(progress)
 
     @contextmanager
-    def _lock(self, progress: Progress) -> Iterator[None]:
+    def lock(self, progress: Progress) -> Iterator[None]:
         lock = filelock.FileLock(self.folder / ".lock")
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -110,29 +117,31 @@ class Job:
             lock.release()
 
     def _train(self, progress: Progress) -> Result:
-        trainer = Trainer(Learner(self.spec, self.curriculum, self.execution), progress)
-        run, saved_at = trainer.run, self.folder / checkpoint.NAME
-        if saved_at.exists():
-            snapshot, history = checkpoint.read(saved_at)
-            trainer.learner.restore(snapshot)
-            trainer.history = History(**history)
-            del snapshot
-        if self.execution.describe() not in trainer.history.executions:
-            trainer.history.executions.append(self.execution.describe())
+        trainer = self._resumed_trainer(progress)
+        run = trainer.run
+        # Without a checkpoint, stored rows are trained again. They stay until then.
+        stored_visits = begun.visits if (begun := self.begun()) else 0
 
-        def save() -> None:
-            if self.resumable and run.visit < len(run.order):
-                state = dataclasses.asdict(trainer.history)
-                checkpoint.write(saved_at, trainer.learner.save(), state)
-            if run.visit < self.visits:
+        def record_progress() -> None:
+            if run.visit >= stored_visits:
                 self._write(trainer, "running")
+
+        def after_visit() -> None:
+            if self.resumable and run.visit < len(run.order):
+                self._save(checkpoint.NAME, trainer)
+            if run.visit < self.visits:
+                record_progress()
 
         progress.started(self.spec.label, min(run.visit, self.visits), self.visits)
         try:
-            self._write(trainer, "running")
+            record_progress()
             if run.visit == self.visits:
                 trainer.score_row(full=True)
-            trainer.train(self.visits, save)
+            with self._logging(trainer):
+                trainer.train(self.visits, after_visit)
+            if self.execution.keep_model:
+                name = checkpoint.model_name(run.visit)
+                self._save(name, trainer, displacement=trainer.displacement)
         except BaseException as error:
             failed = isinstance(error, Exception)
             with suppress(ClbenchError):
@@ -142,54 +151,44 @@ class Job:
             progress.stopped()
         result = self._write(trainer, "finished" if run.visit == len(run.order) else "stopped")
         if result.status == "finished":
-            saved_at.unlink(missing_ok=True)
+            (self.folder / checkpoint.NAME).unlink(missing_ok=True)
         return result.first(self.visits)
+
+    def _resumed_trainer(self, progress: Progress) -> Trainer:
+        trainer = Trainer(Learner(self.spec, self.curriculum, self.execution), progress)
+        if (self.folder / checkpoint.NAME).exists():
+            snapshot, history = checkpoint.read(self.folder / checkpoint.NAME)
+            trainer.learner.restore(snapshot)
+            trainer.history = History(**history)
+        if self.execution.describe() not in trainer.history.executions:
+            trainer.history.executions.append(self.execution.describe())
+        return trainer
+
+    def _save(self, name: str, trainer: Trainer, **extra: Any) -> None:
+        history = dataclasses.asdict(trainer.history)
+        checkpoint.write(self.folder / name, trainer.learner.save(**extra), history)
+
+    @contextmanager
+    def _logging(self, trainer: Trainer) -> Iterator[None]:
+        if not self.execution.tensorboard:
+            yield
+            return
+        from torch.utils.tensorboard import SummaryWriter
+
+        resumed_at = int(trainer.history.timing["steps"]) + 1
+        with SummaryWriter(self.folder / "tensorboard", purge_step=resumed_at) as writer:
+            trainer.log = writer.add_scalar
+            yield
 
     def _mark(self, status: str, error: str | None) -> None:
         """Change only the status: the task under way may be half measured."""
         record = results.read(self.folder).record
-        results.write(self.folder, record | {"status": status, "error": error}, {})
+        if record["status"] == "running":
+            results.write(self.folder, record | {"status": status, "error": error}, {})
 
     def _write(self, trainer: Trainer, status: str) -> Result:
-        spec, history, run = self.spec, trainer.history, trainer.run
-        order = list(run.order[: run.visit])
-        tasks = run.tasks[: max(order, default=-1) + 1]
-        matrices = history.matrices(order) or {"accuracy": np.empty((0, 0))}
-        strategies = spec.strategies.values()
-        record: dict[str, Any] = {
-            "format": results.FORMAT,
-            "scenario": spec.scenario_name,
-            "strategy": spec.strategy_name,
-            "seed": spec.seed,
-            "status": status,
-            "error": None,
-            "setting": spec.scenario.setting,
-            "metrics": dict.fromkeys(NAMES),
-            "timing": dict(history.timing),
-            "config": spec.config(),
-            "protocol": sorted(spec.config("protocol")),
-            "tuning": spec.tuning,
-            "departures": spec.scenario.departures(),
-            "uses_task_ids": any(s.needs_task_ids for s in strategies) or any(run.model.heads),
-            "sees_all_tasks": any(s.sees_all_tasks for s in strategies),
-            "resumable": self.resumable,
-            "parameters": sum(parameter.numel() for parameter in run.model.parameters()),
-            "strategy_bytes": trainer.learner.kept_bytes(),
-            "hash": self.hash,
-            "data": self.curriculum.fingerprint,
-            "sources": self.sources,
-            "executions": history.executions,
-            "engine": history.engine,
-            "measures": list(matrices),
-            "stream_length": len(run.order),
-            "tasks": [task.name for task in tasks],
-            "order": order,
-            "untrained": [history.untrained.get(str(task.index)) for task in tasks],
-            "curves": history.curves,
-        }
-        if order:
-            record["metrics"] = results.summarise(matrices, record)
-        return results.write(self.folder, record, matrices)
+        identity = {"hash": self.hash, "data": self.curriculum.fingerprint, "sources": self.sources}
+        return results.write(self.folder, *describe(trainer, status, identity))
 
 
 def _path_safe(name: str) -> str:

@@ -151,17 +151,18 @@ class Learner:
         """Return the size of what the strategies hold beyond the network."""
         return snapshot.size([self._memories(), self.run.model.modulators.state_dict()], self.run)
 
-    def save(self) -> snapshot.Snapshot:
+    def save(self, **extra: Any) -> snapshot.Snapshot:
         optimizers = {name: vars(state) for name, state in self.optimizer_states.items()}
         state = {"visit": self.run.visit, "model": self.run.model.state_dict()}
         state |= {"optimizers": optimizers, "strategies": self._memories()}
-        return snapshot.take(state, self.run)
+        return snapshot.take(state | extra, self.run)
 
-    def restore(self, saved: snapshot.Snapshot) -> None:
-        """Load a snapshot into a learner that has only been set up."""
+    def restore(self, saved: snapshot.Snapshot) -> dict[str, Any]:
+        """Load a snapshot into a learner that has only been set up, and return all that it held."""
         state = snapshot.revive(saved, {"strategies": self._memories()}, self.run)
         self.run.visit = state["visit"]
         self.run.model.load_state_dict(state["model"])
         self.optimizer_states = {k: OptimizerState(**v) for k, v in state["optimizers"].items()}
         for name, memory in state["strategies"].items():
             vars(self.strategies[name]).update(memory)
+        return state

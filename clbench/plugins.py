@@ -4,6 +4,7 @@ import importlib
 import inspect
 import os
 import sys
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal
 
@@ -17,6 +18,7 @@ _GROUPS = {"scenario": "clbench.scenarios", "strategy": "clbench.strategies"}
 _BASES: dict[Kind, type] = {"scenario": Scenario, "strategy": Strategy}
 
 
+@cache
 def registered(kind: Kind) -> dict[str, list[EntryPoint]]:
     """Return the entry points under each name. The first one holds it; clbench's own come first."""
     found: dict[str, list[EntryPoint]] = {}
@@ -48,6 +50,12 @@ def load(kind: Kind, name: str) -> Any:
         raise unknown(kind, name, points)
     require_plugin(kind, plugin, name)
     return plugin
+
+
+def is_trusted(kind: Kind, name: str) -> bool:
+    """Whether a name from a stored file may be loaded: it must not pick a module to import."""
+    first = name.partition(":")[0]
+    return first in registered(kind) or (":" in name and first in sys.modules)
 
 
 def require_plugin(kind: Kind, plugin: Any, name: str) -> None:

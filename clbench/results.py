@@ -79,7 +79,13 @@ class Result:
         order = self.record["order"][:visits]
         tasks = self.record["tasks"][: max(order) + 1]
         curves = [curve for curve in self.record["curves"] if curve["after_task"] <= visits]
-        shorter = {"order": order, "tasks": tasks, "curves": curves}
+        shorter = {
+            "status": "stopped",
+            "error": None,
+            "order": order,
+            "tasks": tasks,
+            "curves": curves,
+        }
         shorter["untrained"] = self.record["untrained"][: len(tasks)]
         result = replace(self, record=self.record | shorter)
         matrices = {name: result.measure(name).to_numpy() for name in self.record["measures"]}

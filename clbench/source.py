@@ -33,6 +33,11 @@ def source_digest(plugin: type[Plugin]) -> str:
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]
 
 
+def harness_digest() -> str:
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+
+
 def _digest_of_files(root: str) -> str | None:
     """Digest a module, and what it imports from its own package or from the user's files."""
     texts: dict[str, bytes] = {}

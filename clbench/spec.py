@@ -1,6 +1,7 @@
 """Resolve names and settings into the full description of one run."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -135,23 +136,23 @@ class Resolver:
         return sorted(entries, key=lambda e: (len(components(e.strategy)), len(e.when)))
 
 
-def cross(
-    scenarios: Sequence[ScenarioLike],
-    strategies: Sequence[StrategyLike],
-    seeds: Sequence[int],
-    given: Mapping[str, Any],
-    tasks: int | None = None,
-) -> list[Spec]:
-    """Resolve a grid. Each setting goes to the runs that have it, and some run must."""
-    pairs = [Resolver(scenario, strategy) for scenario in scenarios for strategy in strategies]
-    for key in given:
-        if not any(pair.key(key) for pair in pairs):
-            raise unknown("setting", key, {known for pair in pairs for known in pair.keys})
-    return [
-        pair.resolve({key: value for key, value in given.items() if pair.key(key)}, seed, tasks)
-        for pair in pairs
-        for seed in seeds
-    ]
+Cross = tuple[Sequence[str], Sequence[str], Sequence[int], Sequence[Mapping[str, Any]], int | None]
+"""Scenarios, strategies, seeds, sets of settings, and the number of tasks to stop after."""
+
+
+def cross(crosses: Sequence[Cross]) -> list[Spec]:
+    """Resolve grids. Each setting goes to the runs that have it, and some run must."""
+    specs, known, asked = [], set(), set()
+    for scenarios, strategies, seeds, sweep, tasks in crosses:
+        for pair in itertools.starmap(Resolver, itertools.product(scenarios, strategies)):
+            known.update(pair.keys)
+            for given in sweep:
+                asked.update(given)
+                spec = pair.resolve({k: v for k, v in given.items() if pair.key(k)}, 0, tasks)
+                specs += [dataclasses.replace(spec, seed=seed) for seed in seeds]
+    if strangers := [key for key in asked if prefix_of(key) not in known]:
+        raise unknown("setting", min(strangers), known)
+    return specs
 
 
 def _parts(strategy: StrategyLike) -> list[Any]:

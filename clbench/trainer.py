@@ -2,12 +2,17 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Callable
+
+from torch import Tensor
 
 from clbench.engine.plan import Plan
 from clbench.history import History
 from clbench.learner import Learner, Watcher
-from clbench.phase import Phase, Step
+from clbench.phase import Phase, Step, Trace
+
+_STEPS_BETWEEN_LOGS = 20
 
 
 class Progress:
@@ -32,7 +37,11 @@ class Trainer(Watcher):
         self.learner, self.run, self.progress = learner, learner.run, progress
         self.untrained = copy.deepcopy(self.run.model)
         self.history = History()
-        self._fraction = 0.0
+        self.displacement: dict[str, Tensor] = {}
+        """How the latest phase moved each parameter."""
+        self.log: Callable[[str, float, int], object] | None = None
+        """Takes a name, a value and the number of steps so far."""
+        self._fraction, self._steps = 0.0, 0
 
     def train(self, visits: int, after_visit: Callable[[], None] = lambda: None) -> None:
         """Go on until `visits` are finished. The last row is always measured in full."""
@@ -40,8 +49,10 @@ class Trainer(Watcher):
             # An unbroken run would not have measured the row at which this one was stopped.
             self.history.keep_only(self.run.visit - 1, self.run.order[self.run.visit - 1])
         while self.run.visit < visits:
+            self._steps = int(self.history.timing["steps"])
             self._score_ahead()
-            self._fraction = 0.0
+            self._fraction, self.displacement = 0.0, {}
+            self.history.distances.append(0.0)
             with self.history.timed("train_seconds"):
                 steps = self.learner.learn(self)
             self.history.timing["steps"] += steps
@@ -73,6 +84,9 @@ class Trainer(Watcher):
         average = sum(main.values()) / len(main) if full else None
         summary = {"new": main[latest], "average": average}
         self.progress.scored(visit + 1, self.run.tasks[latest].name, summary)
+        for name, score in summary.items():
+            if self.log and score is not None:
+                self.log(f"score/{name}", score, int(self.history.timing["steps"]))
 
     def phase_started(self, phase: Phase, plan: Plan) -> None:
         choices = dataclasses.asdict(plan)
@@ -86,8 +100,15 @@ class Trainer(Watcher):
             self.history.curves.append(curve | {"steps": [], "scores": []})
             self._add_point(Step(self.run.model, phase, -1, self.run.generator("unused")))
 
+    def phase_ended(self, phase: Phase, trace: Trace) -> None:
+        self.displacement = trace.displacement
+        moved = math.hypot(*(float(part.norm()) for part in trace.displacement.values()))
+        self.history.distances[-1] = math.hypot(self.history.distances[-1], moved)
+
     def stepped(self, step: Step) -> None:
-        done = step.index + 1
+        done, self._steps = step.index + 1, self._steps + 1
+        if self.log and done % _STEPS_BETWEEN_LOGS == 0:
+            self.log(f"loss/{step.phase.name}", step.loss.value.item(), self._steps)
         self._fraction = max(self._fraction, done / step.phase.steps)
         self.progress.advanced(self.run.visit + self._fraction)
         every = self.run.scenario.curve_every

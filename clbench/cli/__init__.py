@@ -7,8 +7,13 @@ from types import FrameType
 
 import typer
 
+from clbench.cli.analyze import analyze
+from clbench.cli.check import check
 from clbench.cli.list import list_plugins
+from clbench.cli.report import report
 from clbench.cli.run import run
+from clbench.cli.tune import tune
+from clbench.cli.verify import verify
 from clbench.errors import ClbenchError
 
 app = typer.Typer(
@@ -20,6 +25,8 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command("list")(list_plugins)
+for command in (report, tune, verify, check, analyze):
+    app.command()(command)
 
 
 def main() -> None:

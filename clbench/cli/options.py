@@ -21,6 +21,8 @@ Engine = Annotated[
 DataDir = Annotated[
     Path | None, Option(help="The data folder; else CLBENCH_DATA, else the user's cache folder.")
 ]
+Threads = Annotated[int | None, Option(min=1, help="CPU threads per run.")]
+Jobs = Annotated[int, Option(min=1, help="Runs at a time, over the local cores or GPUs.")]
 Out = Annotated[Path, Option(help="Each run gets a folder below this one.")]
 
 

@@ -1,16 +1,18 @@
 """`clbench run`."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from clbench.cli import options
 from clbench.errors import ClbenchError
 
 
 def run(
-    scenario: Annotated[list[str], Option(help="A scenario. Repeat it for a grid.")],
-    strategy: Annotated[list[str], Option(help="Strategies joined by +. Repeat it for a grid.")],
+    studies: Annotated[list[Path] | None, Argument(help="Study files. Options win.")] = None,
+    scenario: Annotated[list[str] | None, Option(help="Repeat it for a grid.")] = None,
+    strategy: Annotated[list[str] | None, Option(help="Names joined by +. Repeat it.")] = None,
     seed: Annotated[int | None, Option(min=0, help="One seed; 0 by default.")] = None,
     seeds: Annotated[int | None, Option(min=1, metavar="K", help="Seeds 0 to K-1.")] = None,
     tasks: options.Tasks = None,
@@ -19,20 +21,41 @@ def run(
     engine: options.Engine = "auto",
     data_dir: options.DataDir = None,
     out: options.Out = options.DEFAULT_OUT,
+    threads: options.Threads = None,
+    jobs: options.Jobs = 1,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the runs, and train none.")] = False,
+    keep_model: Annotated[bool, Option("--keep-model", help="Store the final model.")] = False,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to each run's folder.")] = False,
 ) -> None:
     """Train each strategy on each scenario. Finished runs are reused, and broken ones resume."""
     if seed is not None and seeds is not None:
         raise ClbenchError("Give --seed or --seeds, not both.")
+    if not studies and not (scenario and strategy):
+        raise ClbenchError("Give --scenario and --strategy, or a study file. See `clbench list`.")
     given = options.parse_settings(settings)
 
-    from clbench import display, grid
+    from clbench import display, study
     from clbench.execution import Execution
-    from clbench.spec import cross
+    from clbench.launch import launch
 
-    specs = cross(scenario, strategy, range(seeds) if seeds else [seed or 0], given, tasks)
-    execution = Execution.choose(out, data_dir, device, engine)
-    grid.preflight(specs, execution)
-    outcomes = [grid.attempt(spec, execution, display.ConsoleProgress()) for spec in specs]
+    block = study.Block(
+        scenarios=scenario or [],
+        strategies=strategy or [],
+        seeds=seeds if seed is None else [seed],
+        tasks=tasks,
+        set=dict(given),
+    )
+    from_files = [spec for path in studies or () for spec in study.read_study(path, block)]
+    specs = study.distinct(from_files) or study.expand([block])
+    if dry_run:
+        display.show_states(specs, Execution.choose(out, data_dir, "cpu", keep_model=keep_model))
+        return
+    choices = {"out": out, "data_dir": data_dir, "device": device, "engine": engine}
+    extras = {"threads": threads, "keep_model": keep_model, "tensorboard": tensorboard}
+    outcomes = launch(specs, {**choices, **extras}, jobs, scheduler)
     display.show_outcomes(outcomes)
     if any(outcome.error for outcome in outcomes):
         raise Exit(1)

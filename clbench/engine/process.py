@@ -12,6 +12,16 @@ _KEPT_BYTES = 2**28
 
 
 @contextmanager
+def thread_count(threads: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def tuned_process() -> Iterator[None]:
     """Flush denormals for a while, and from now on keep freed memory for reuse.
 

@@ -1,0 +1,91 @@
+"""`clbench verify`."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from clbench.cli import options
+from clbench.errors import ClbenchError, unknown
+
+_TIERS = ("ci", "nightly", "full")
+
+
+def verify(
+    tier: Annotated[
+        str | None,
+        Option(metavar="ci|nightly|full", help="Minutes, hours or everything. By default ci."),
+    ] = None,
+    scenario: Annotated[list[str] | None, Option(help="Only this scenario's rows.")] = None,
+    strategy: Annotated[list[str] | None, Option(help="Only this combination's rows.")] = None,
+    stored: Annotated[
+        Path | None, Option("--from", help="Judge the runs in this folder, and train nothing.")
+    ] = None,
+    drift: Annotated[
+        Path | None,
+        Option(help="Retrain the start of these reference runs. Add --tier to check both."),
+    ] = None,
+    strict: Annotated[bool, Option("--strict", help="Fail if the tier isn't all run.")] = False,
+    markdown: Annotated[Path | None, Option(help="Write the tables to this file.")] = None,
+    junit: Annotated[Path | None, Option(help="Write JUnit XML to this file.")] = None,
+    seeds: Annotated[int | None, Option(min=1, help="Seeds per row, if not the row's own.")] = None,
+    settings: options.Settings = None,
+    device: options.Device = "auto",
+    engine: options.Engine = "auto",
+    data_dir: options.DataDir = None,
+    out: Annotated[
+        Path | None,
+        Option(help="Keep and reuse runs here. By default ci keeps none; others, results/verify."),
+    ] = None,
+    threads: options.Threads = None,
+    jobs: options.Jobs = 1,
+) -> None:
+    """Check, for each published number, whether it reproduces."""
+    if tier and tier not in _TIERS:
+        raise unknown("tier", tier, _TIERS)
+    if stored and (drift or settings or seeds):
+        raise ClbenchError("--from trains nothing, so it takes no --drift, --set or --seeds.")
+    tier = tier or ("full" if stored else None if drift else "ci")
+    given = options.parse_settings(settings)
+
+    from clbench.files import write_atomically
+    from clbench.results import load_all
+    from clbench.source import harness_digest
+    from clbench.terminal import show
+    from clbench.verify import output
+    from clbench.verify.checks import Verification
+    from clbench.verify.verdict import Verdict
+
+    references = load_all(drift) if drift else None
+    checks = Verification(scenario or [], strategy or [], tier, references, strict=strict)
+    drifted: list[Verdict] = []
+    if stored:
+        published = checks.of_stored(load_all(stored))
+    else:
+        with tempfile.TemporaryDirectory(prefix="clbench-") as scratch:
+            # Long tiers must resume, but never from runs that another version of the engine made.
+            kept = (
+                Path(scratch) if tier in ("ci", None) else Path("results/verify", harness_digest())
+            )
+            choices = {
+                "out": out or kept,
+                "data_dir": data_dir,
+                "device": device,
+                "engine": engine,
+                "threads": threads,
+            }
+            published, drifted = checks.of_training(seeds, given, choices, jobs)
+
+    suites = {"published": published, "reference": drifted}
+    for target, verdicts in suites.items():
+        for table in output.tables(verdicts, target, sources=False):
+            show(*table.for_terminal())
+    show("", *checks.warnings, output.summary(published + drifted))
+    if markdown:
+        tables = [t for name, own in suites.items() for t in output.tables(own, name, sources=True)]
+        write_atomically(markdown, "\n".join(table.markdown() for table in tables))
+    if junit:
+        write_atomically(junit, output.junit({name: own for name, own in suites.items() if own}))
+    if any(verdict.fails for verdict in published + drifted):
+        raise Exit(1)

@@ -1,0 +1,1 @@
+"""Judge runs against published numbers, and against our own reference runs."""
