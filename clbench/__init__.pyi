@@ -21,6 +21,7 @@ from .network import Context as Context
 from .network import Network as Network
 from .network import TaskId as TaskId
 from .network import Units as Units
+from .networks.convnet import ConvNet as ConvNet
 from .networks.lstm import LSTM as LSTM
 from .networks.mlp import MLP as MLP
 from .optimizers import SGD as SGD

@@ -76,11 +76,12 @@ class Classification(Task):
         for positions in torch.arange(len(examples), device=examples.rows.device).split(size):
             yield self.take(examples, positions)
 
+    def draw(self, size: int, generator: torch.Generator) -> Tensor:
+        """Return random positions in `train`."""
+        return torch.randint(len(self.train), (size,), generator=generator, device=generator.device)
+
     def sample(self, size: int, generator: torch.Generator, predict: Predict) -> Batch:
-        drawn = torch.randint(
-            len(self.train), (size,), generator=generator, device=generator.device
-        )
-        return self.take(self.train, drawn)
+        return self.take(self.train, self.draw(size, generator))
 
     def loss(self, outputs: Tensor, batch: Batch) -> Loss:
         return Loss(functional.cross_entropy(outputs, batch.y))

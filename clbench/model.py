@@ -79,6 +79,10 @@ class Model(nn.Module):
         like = next(self.network.parameters())
         self.modulators[name] = modulator.to(like.device, like.dtype)
 
+    def names_in(self, module: str) -> list[str]:
+        """Return the full names of the parameters in a part, such as "network.layers"."""
+        return [name for name, _ in self.get_submodule(module).named_parameters(module)]
+
     def stabilised(self) -> dict[str, nn.Parameter]:
         """Return the parameters that a regulariser should protect."""
         exempt = {f"network.{name}" for name in getattr(self.network, "unstabilised", ())}

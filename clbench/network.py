@@ -46,17 +46,18 @@ class Context:
         """Add the layer's additive input, before its nonlinearity. Units lie on axis 1."""
         if layer not in self.inputs:
             return preactivation
-        return preactivation + _aligned(self.inputs[layer], preactivation)
+        return preactivation + aligned(self.inputs[layer], preactivation)
 
     def gate(self, layer: str, output: Tensor) -> Tensor:
         """Multiply the layer's output by its gate. Units lie on axis 1."""
         if layer in self.gates:
-            output = output * _aligned(self.gates[layer], output)
+            output = output * aligned(self.gates[layer], output)
         self.activity[layer] = output
         return output
 
 
-def _aligned(signal: Tensor, like: Tensor) -> Tensor:
+def aligned(signal: Tensor, like: Tensor) -> Tensor:
+    """Give a signal per unit, or per example and unit, the axes of a layer's activity."""
     signal = signal[None] if signal.ndim == 1 else signal
     return signal.reshape(*signal.shape, *[1] * (like.ndim - signal.ndim))
 

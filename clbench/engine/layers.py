@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from clbench.engine.dropout import cheap_dropout
+from clbench.engine.pooled import sparse_block
 from clbench.engine.sparse import sparse_linear, worthwhile
+from clbench.networks.convnet import ConvBlock
 
 
 @contextmanager
@@ -18,22 +20,29 @@ def fast_layers(model: nn.Module, *, dropout: bool, products: bool) -> Iterator[
     parts = [part for part in model.modules() if "forward" not in vars(part)]
     dropouts = [part for part in parts if dropout and type(part) is nn.Dropout]
     linears = [part for part in parts if products and type(part) is nn.Linear and worthwhile(part)]
-    for layer in dropouts:
-        vars(layer)["forward"] = partial(_unless_transformed, cheap_dropout, layer)
-    for linear in linears:
-        vars(linear)["forward"] = partial(_unless_transformed, sparse_linear, linear)
-        linear.weight.data = linear.weight.data.T.contiguous().T
+    blocks = [part for part in parts if products and type(part) is ConvBlock]
+    swaps: list[Any] = [(cheap_dropout, dropouts), (sparse_linear, linears), (sparse_block, blocks)]
+    for fast, layers in swaps:
+        for layer in layers:
+            layer.forward = partial(_unless_transformed, fast, layer)
+    weights = [layer.weight for layer in (*linears, *(block.conv for block in blocks))]
+    for weight in weights:
+        # Linear weights become input-major, and filters channels-last.
+        layout = (1, 0) if weight.ndim == 2 else (0, 2, 3, 1)
+        weight.data = torch.empty_permuted(weight.shape, layout, dtype=weight.dtype).copy_(
+            weight.data
+        )
     try:
         yield
     finally:
-        for part in (*dropouts, *linears):
+        for part in (*dropouts, *linears, *blocks):
             del part.forward
-        for linear in linears:
-            linear.weight.data = linear.weight.data.contiguous()
+        for weight in weights:
+            weight.data = weight.data.clone(memory_format=torch.contiguous_format)
 
 
-def _unless_transformed(fast: Callable[[Any, Tensor], Tensor], layer: Any, x: Tensor) -> Tensor:
+def _unless_transformed(fast: Callable[..., Tensor], layer: Any, x: Tensor, *rest: Any) -> Tensor:
     # Under torch.func a tensor has no memory of its own for a kernel to read.
     if torch._C._are_functorch_transforms_active() or x.dtype.itemsize < 4:
-        return type(layer).forward(layer, x)
-    return fast(layer, x)
+        return type(layer).forward(layer, x, *rest)
+    return fast(layer, x, *rest)

@@ -40,7 +40,7 @@ def plan(model: Model, phase: Phase, terms: Sequence[Term], *, fast: bool) -> Pl
         _choose(_against_compaction(model, phase, terms), "fixed gates leave a live sub-network"),
         _choose(no_kernel or _against_fusion(phase, terms), "the update is element-wise"),
         _choose(no_kernel, "masks come from a counter-based hash"),
-        _choose(no_kernel, "linear layers skip zeros when their input is sparse"),
+        _choose(no_kernel, "products skip the zeros that ReLU, dropout and pooling leave"),
     )
 
 

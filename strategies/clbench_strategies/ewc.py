@@ -1,10 +1,10 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from torch import Tensor
 
-from clbench import Penalty, Phase, Run, Strategy, Term, Trace, fisher, option, state
+from clbench import SGD, Penalty, Phase, Run, Strategy, Term, Trace, fisher, option, state
 
 
 @dataclass
@@ -47,3 +47,14 @@ class EWC(FisherBased):
     def consolidate(self, run: Run, phase: Phase, trace: Trace) -> None:
         for name, gained in self.estimate(run, phase, trace).items():  # (8)
             self.importance[name] = self.importance.get(name, 0) + gained  # (11)
+
+
+def within_reach(penalty: Penalty, phase: Phase) -> Penalty:
+    """Under SGD, cap a penalty where one step takes a weight all the way back to its anchor.
+
+    A stiffer one overshoots, and at twice that stiffness it diverges.
+    """
+    if not isinstance(phase.optimizer, SGD) or not penalty.scale:
+        return penalty
+    cap = 1 / (2 * penalty.scale * phase.optimizer.learning_rate)
+    return replace(penalty, weights={name: w.clamp(max=cap) for name, w in penalty.weights.items()})

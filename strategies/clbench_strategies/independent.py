@@ -15,8 +15,7 @@ class Independent(Strategy):
         return OnePerTask([run.build_network() for _ in run.tasks])
 
     def phases(self, run: Run, task: Task) -> Iterator[Phase]:
-        prefix = f"network.columns.{task.index}."
-        own = [name for name, _ in run.model.named_parameters() if name.startswith(prefix)]
+        own = run.model.names_in(f"network.columns.{task.index}")
         yield replace(run.scenario.phase(task), parameters=own, carry_optimizer=False)
 
 

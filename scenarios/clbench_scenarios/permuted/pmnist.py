@@ -30,3 +30,18 @@ class PMNIST500(PMNIST100):
     full_row_every: int = 10
 
     card = Path(__file__).with_name("pmnist500.toml")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PMNIST5Small(PMNIST100):
+    """Five permutations on a 30-30-10 network with SGD: Schwarz et al. 2018, supplement A."""
+
+    n_tasks: int = 5
+    steps: int = 10_000
+    batch_size: int = 32
+    optimizer: OptimizerName = "sgd"
+    learning_rate: float = 0.1
+    hidden: int = 30
+    dropout: float = 0.0
+
+    card = Path(__file__).with_name("pmnist5-small.toml")

@@ -1,0 +1,94 @@
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from clbench import Classification, Context, Network, Phase, Run, Step, Task, Term, Trace, option
+from clbench_strategies.distillation import distillation
+from clbench_strategies.lateral import LateralColumn, column_of, frozen_pass
+from clbench_strategies.online_ewc import OnlineEWC
+
+
+@dataclass
+class ProgressCompress(OnlineEWC):
+    """Progress & Compress: an active column learns, and is distilled into a knowledge base.
+
+    Schwarz et al. 2018. Online EWC protects the knowledge base, which is what is scored.
+    """
+
+    gamma: float = 0.99
+    temperature: float = option(2.0, "Softens both distributions in the distillation.", gt=0)
+    compress_rate: float = option(0.5, "Scales the learning rate while compressing.", gt=0)
+    reset_active: bool = option(False, "Start each task with a new active column.")
+
+    def network(self, run: Run) -> nn.Module:
+        return TwoColumns(column_of(run.build_network()), _new_active_column(run))
+
+    def phases(self, run: Run, task: Task) -> Iterator[Phase]:
+        if self.reset_active:
+            fresh = _new_active_column(run).state_dict()
+            run.model.get_submodule("network.active").load_state_dict(fresh)
+        usual, signals = run.scenario.phase(task), run.model.names_in("modulators")
+        yield replace(
+            usual, name="progress", parameters=run.model.names_in("network.active") + signals
+        )
+
+        rate = self.compress_rate * usual.optimizer.learning_rate
+        yield replace(
+            usual,
+            name="compress",
+            parameters=run.model.names_in("network.knowledge") + signals,
+            optimizer=replace(usual.optimizer, learning_rate=rate),
+            objective=self._imitation(run, usual),
+            until=None,
+        )
+
+    def _imitation(self, run: Run, phase: Phase) -> Callable[[Step], Tensor]:
+        # The active column reads the knowledge base, so the teacher is a copy of both.
+        teacher, task = copy.deepcopy(run.model).eval(), phase.task
+
+        @torch.no_grad()
+        def answer(x: Tensor) -> Tensor:
+            return task.logits(teacher(x, task.index, "progress"))
+
+        draws = 0 if run.rehearsal else phase.steps * phase.batch_size
+        if not isinstance(task, Classification) or len(task.train) > draws:
+            return lambda step: distillation(
+                task.logits(step.outputs), answer(step.batch.x), self.temperature
+            )
+        # Each example is drawn many times, so ask the teacher once.
+        answers = torch.cat([answer(batch.x) for batch in task.batches(task.train, 128)])
+
+        def loss(step: Step) -> Tensor:
+            drawn = task.draw(phase.batch_size, step.generator)
+            step.batch = task.take(task.train, drawn)
+            return distillation(step.outputs, answers[drawn], self.temperature)
+
+        return loss
+
+    def terms(self, run: Run, phase: Phase) -> Iterator[Term]:
+        if phase.name == "compress":
+            yield from super().terms(run, phase)
+
+    def consolidate(self, run: Run, phase: Phase, trace: Trace) -> None:
+        if phase.name == "compress":
+            super().consolidate(run, phase, trace)
+
+
+def _new_active_column(run: Run) -> LateralColumn:
+    return LateralColumn(column_of(run.build_network()), sources=1)
+
+
+class TwoColumns(Network):
+    def __init__(self, knowledge: Network, active: LateralColumn) -> None:
+        super().__init__()
+        self.knowledge, self.active = knowledge, active
+        self.hidden, self.mixes_tasks = knowledge.hidden, knowledge.mixes_tasks
+        self.unstabilised = frozenset(name for name, _ in active.named_parameters("active"))
+
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        if context.phase != "progress":
+            return self.knowledge(x, context)
+        return self.active(x, context, [frozen_pass(self.knowledge, x, context)])
