@@ -3,12 +3,18 @@ from .actor_critic import actor_critic_loss as actor_critic_loss
 from .api import run as run
 from .classification import Classification as Classification
 from .classification import Examples as Examples
+from .contract import check as check
+from .data import cache_dir as cache_dir
 from .data import download as download
 from .data import fingerprint as fingerprint
 from .errors import ClbenchError as ClbenchError
 from .errors import Diverged as Diverged
 from .errors import MissingData as MissingData
 from .errors import Refused as Refused
+from .errors import require_extra as require_extra
+from .export import as_avalanche as as_avalanche
+from .export import to_avalanche as to_avalanche
+from .files import write_atomically as write_atomically
 from .importance import fisher as fisher
 from .importance import gradient_moment as gradient_moment
 from .kept import load_model as load_model
@@ -30,6 +36,7 @@ from .optimizers import Optimizer as Optimizer
 from .phase import Phase as Phase
 from .phase import Step as Step
 from .phase import Trace as Trace
+from .plotting import figure as figure
 from .results import Result as Result
 from .results import load as load
 from .results import load_all as load_all

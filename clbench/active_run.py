@@ -45,6 +45,10 @@ class Run:
         """Return a new generator on the device, for this purpose and this visit."""
         return self.streams.on_device(purpose, self.visit)
 
+    def batch_generator(self, phase: int = 0) -> torch.Generator:
+        """Return the stream that the engine draws a phase's batches from, at its start."""
+        return self.generator(f"batches/{phase}")
+
     def build_network(self) -> nn.Module:
         """Return a fresh copy of the scenario's network, with new random weights."""
         return self.scenario.build_network(self.tasks)

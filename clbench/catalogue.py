@@ -6,7 +6,7 @@ from typing import Any
 
 from clbench import plugins, settings
 from clbench.card import card_of
-from clbench.errors import ClbenchError, unknown
+from clbench.errors import ClbenchError
 from clbench.scenario import Scenario
 from clbench.spec import prefix_of
 from clbench.tables import Table, pairs
@@ -18,28 +18,29 @@ _HEADINGS: dict[plugins.Kind, str] = {"scenario": "Scenarios", "strategy": "Stra
 def show_all() -> None:
     for kind, heading in _HEADINGS.items():
         show(heading)
-        for name, (holder, *others) in plugins.registered(kind).items():
+        for name in plugins.names(kind):
             try:
                 plugin = plugins.load(kind, name)
             except ClbenchError as error:
-                show(f"  {name}: BROKEN. {error}")
-            else:
-                show(f"  {name}: {_summary(plugin)}")
-                if defaults := pairs(_defaults(name, plugin)):
-                    show(
-                        textwrap.indent(
-                            textwrap.fill(defaults, 74, break_on_hyphens=False), " " * 6
-                        )
-                    )
+                show(f"  {name}: unavailable. {error}")
+                continue
+            show(f"  {name}: {_summary(plugin)}")
+            if defaults := pairs(_defaults(name, plugin)):
+                show(textwrap.indent(textwrap.fill(defaults, 74, break_on_hyphens=False), " " * 6))
+        for name, (holder, *others) in plugins.registered(kind).items():
             for other in others:
                 owner, loser = plugins.package(holder), plugins.package(other)
-                show(f"  {name}: IGNORED from {loser}, as {owner} has it. Use {other.value}.")
+                show(f"  {name} from {loser} is ignored: {owner} has that name. Use {other.value}.")
         show("")
     show("`clbench list NAME` explains the settings, and gives a scenario's tuned values.")
 
 
 def show_plugin(name: str) -> None:
-    plugin = plugins.load(kind_of(name), name)
+    for kind in plugins.kinds_of(name):
+        _show_settings(name, plugins.load(kind, name))
+
+
+def _show_settings(name: str, plugin: type) -> None:
     described = settings.options(plugin)
     rows = [
         {"setting": key, "default": str(value), "meaning": described[key.rpartition(".")[2]].help}
@@ -57,17 +58,6 @@ def show_plugin(name: str) -> None:
             for entry in entries
         ]
         show(*Table("Values per combination", rows, list(rows[0])).for_terminal())
-
-
-def kind_of(name: str) -> plugins.Kind:
-    """Tell whether a name is a scenario's or a strategy's."""
-    for kind in _HEADINGS:
-        if name.partition(":")[0] in plugins.registered(kind):
-            return kind
-    if ":" not in name:
-        raise unknown("plugin", name, (n for kind in _HEADINGS for n in plugins.registered(kind)))
-    found = plugins.import_class(name)
-    return "scenario" if isinstance(found, type) and issubclass(found, Scenario) else "strategy"
 
 
 def _summary(plugin: type) -> str:

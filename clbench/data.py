@@ -2,6 +2,7 @@
 
 import hashlib
 import http.client
+import os
 import shutil
 import sys
 import tempfile
@@ -9,10 +10,12 @@ import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 
+import platformdirs
 import torch
 from torch import Tensor
 
 from clbench.errors import MissingData
+from clbench.files import unwritable
 
 _TIMEOUT_SECONDS = 20
 
@@ -26,8 +29,24 @@ def fingerprint(*tensors: Tensor) -> str:
     return digest.hexdigest()[:16]
 
 
+def cache_dir(data_dir: Path) -> Path:
+    """Return a folder for files derived from data: beside it, unless that is read-only."""
+    read_only = data_dir.exists() and not os.access(data_dir, os.W_OK)
+    folder = (Path(platformdirs.user_cache_dir("clbench")) if read_only else data_dir) / "derived"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise unwritable(folder, error) from None
+    return folder
+
+
 def download(urls: Sequence[str], md5: str, target: Path) -> None:
-    """Fetch a file from the first mirror whose copy has the checksum. Leave nothing partial."""
+    """Fetch a file from the first mirror whose copy has the checksum. Leave nothing partial.
+
+    CLBENCH_MIRROR, a list of base addresses separated by spaces, replaces `urls`.
+    """
+    if mirrors := os.environ.get("CLBENCH_MIRROR", "").split():
+        urls = [f"{mirror.rstrip('/')}/{target.name}" for mirror in mirrors]
     problem = "there is no mirror"
     for url in urls:
         try:

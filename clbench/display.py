@@ -15,18 +15,11 @@ from clbench.job import Job
 from clbench.published import comparable
 from clbench.results import Result
 from clbench.spec import Spec
-from clbench.tables import Table, pairs
+from clbench.tables import Table, metric_heading, pairs
 from clbench.terminal import console, show
 from clbench.trainer import Progress
 
 _SECONDS_BETWEEN_UPDATES = 0.1
-_HEADINGS = {
-    "average_accuracy": "average",
-    "forgetting": "forgetting",
-    "backward_transfer": "backward",
-    "forward_transfer": "forward",
-    "learning_accuracy": "learning",
-}
 
 
 class ConsoleProgress(Progress):
@@ -150,10 +143,11 @@ def _row(outcome: Outcome, settings: str) -> dict[str, str]:
     if (result := outcome.result) is None:
         return row | {"tasks": "", "average": "failed"}
     row["tasks"] = str(result.visits)
-    in_percent = result.record["measures"][0].endswith("accuracy")
     for name, value in result.metrics.items():
-        heading = _HEADINGS.get(name, name.removeprefix("average_").replace("_", " "))
-        row[heading] = "" if value is None else f"{value:.2%}" if in_percent else f"{value:.2f}"
+        heading = metric_heading(name)
+        row[heading] = (
+            "" if value is None else f"{value:.2%}" if result.in_percent else f"{value:.2f}"
+        )
         if name == "average_accuracy" and (published := _published(result)):
             row["published"] = published
     return row

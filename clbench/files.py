@@ -1,9 +1,16 @@
 """Writes that leave either the old file or the new one."""
 
 import os
+import re
 from pathlib import Path
 
 from clbench.errors import ClbenchError
+
+_LONGEST_NAME = 60
+
+
+def path_safe(name: str) -> str:
+    return re.sub(r"[^\w+-]+", "-", name, flags=re.ASCII)[:_LONGEST_NAME]
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

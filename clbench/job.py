@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
@@ -14,7 +13,7 @@ from clbench import checkpoint, results
 from clbench.engine.process import thread_count, tuned_process
 from clbench.errors import ClbenchError, Diverged
 from clbench.execution import Execution
-from clbench.files import unwritable
+from clbench.files import path_safe, unwritable
 from clbench.history import History
 from clbench.learner import Learner, Watcher
 from clbench.memory import explained_exhaustion
@@ -24,8 +23,6 @@ from clbench.source import source_digest
 from clbench.spec import Spec, prefix_of
 from clbench.streams import Streams
 from clbench.trainer import Progress, Trainer
-
-_LONGEST_NAME = 60
 
 
 class Job:
@@ -46,7 +43,7 @@ class Job:
         text = json.dumps([*identity, self.curriculum.fingerprint], sort_keys=True)
         self.hash = hashlib.sha256(text.encode()).hexdigest()[:12]
         strategies = "+".join(sorted(map(prefix_of, spec.strategies)))
-        names = [_path_safe(prefix_of(spec.scenario_name)), _path_safe(strategies)]
+        names = [path_safe(prefix_of(spec.scenario_name)), path_safe(strategies)]
         self.folder = execution.out / "_".join([*names, f"seed{spec.seed}", self.hash])
 
     def begun(self) -> Result | None:
@@ -58,7 +55,7 @@ class Job:
         result = self.begun()
         if not result or result.visits < self.visits or not (self.folder / "matrix.csv").exists():
             return None
-        if result.visits == self.visits and result.status not in ("finished", "stopped"):
+        if result.visits == self.visits and not result.complete:
             return None
         shorter = result.first(self.visits)
         kept = self.folder / checkpoint.model_name(self.visits)
@@ -66,16 +63,16 @@ class Job:
             if shorter is result:
                 return None
             raise ClbenchError(
-                f"{self.folder} has gone past task {self.visits}. For that model, use another --out."
+                f"{self.folder} is past task {self.visits}. For that model, use another --out."
             )
         if shorter.metrics["average_accuracy"] is None:
             raise ClbenchError(
-                f"{self.folder} has gone past task {self.visits} without a full row there. Ask "
-                f"for a multiple of {self.spec.scenario.full_row_every} tasks, or use another --out."
+                f"{self.folder} is past task {self.visits}, and has no full row there. Ask for a "
+                f"multiple of {self.spec.scenario.full_row_every} tasks, or use another --out."
             )
         return shorter
 
-    def rehearse(self) -> None:
+    def rehearse(self) -> Learner:
         """Try a few steps and a checkpoint on a throwaway learner, so that faults show at once."""
         with explained_exhaustion(self.spec.label):
             learner = Learner(self.spec, self.curriculum, self.execution, rehearsal=True)
@@ -85,8 +82,9 @@ class Job:
                     learner.learn(Watcher())
             if self.resumable:
                 saved = learner.save()
-                del learner
-                Learner(self.spec, self.curriculum, self.execution).restore(saved)
+                learner = Learner(self.spec, self.curriculum, self.execution)
+                learner.restore(saved)
+        return learner
 
     def execute(self, progress: Progress) -> Result:
         if result := self.stored():
@@ -188,8 +186,5 @@ class Job:
 
     def _write(self, trainer: Trainer, status: str) -> Result:
         identity = {"hash": self.hash, "data": self.curriculum.fingerprint, "sources": self.sources}
+        identity["departures"] = list(self.curriculum.departures)
         return results.write(self.folder, *describe(trainer, status, identity))
-
-
-def _path_safe(name: str) -> str:
-    return re.sub(r"[^\w+-]+", "-", name, flags=re.ASCII)[:_LONGEST_NAME]

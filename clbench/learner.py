@@ -26,6 +26,7 @@ from clbench.spec import Spec, fresh_strategies
 from clbench.strategy import Strategy
 from clbench.streams import Streams
 from clbench.task import Task
+from clbench.terms import Term
 
 _REHEARSED_STEPS = 2
 
@@ -46,12 +47,16 @@ class Learner:
     ) -> None:
         self.spec = spec
         self.strategies = fresh_strategies(spec)
+        self._settings = {name: settings.values(s) for name, s in self.strategies.items()}
         self.optimizer_states: dict[str, OptimizerState] = {}
         streams, fast = Streams(spec.seed, execution.device), execution.engine != "reference"
         self.run = Run(spec.scenario, curriculum.tasks, curriculum.order, streams, fast, rehearsal)
         require_room(self._build_network, self.run.build_network, execution.device, spec.label)
         network = self._build_network().to(execution.device, execution.dtype)
         self.run.model = Model(network, [task.head for task in curriculum.tasks])
+        self.set_up()
+
+    def set_up(self) -> None:
         for name, strategy in self.strategies.items():
             with self._hook(name, "setup"):
                 strategy.setup(self.run)
@@ -107,20 +112,32 @@ class Learner:
                 return
             yield phase
 
-    def _train(self, phase: Phase, number: int, watcher: Watcher) -> int:
-        run, terms = self.run, []
-        if run.rehearsal:
-            phase = dataclasses.replace(phase, steps=min(phase.steps, _REHEARSED_STEPS))
+    def _terms(self, phase: Phase, number: int) -> list[Term]:
+        terms: list[Term] = []
         for name, strategy in self.strategies.items():
             with self._hook(name, f"terms/{number}"):
-                terms += list(strategy.terms(run, phase) or ())
+                terms += strategy.terms(self.run, phase) or ()
+        return terms
+
+    def next_terms(self) -> list[Term]:
+        """Return what the strategies would add to the last task if it came again."""
+        name, owner = self._owner("phases")
+        task = self.run.tasks[self.run.order[self.run.visit - 1]]
+        phases = self._drawn(name, lambda: owner.phases(self.run, task))
+        return [term for number, phase in enumerate(phases) for term in self._terms(phase, number)]
+
+    def _train(self, phase: Phase, number: int, watcher: Watcher) -> int:
+        run = self.run
+        if run.rehearsal:
+            phase = dataclasses.replace(phase, steps=min(phase.steps, _REHEARSED_STEPS))
+        terms = self._terms(phase, number)
         chosen = plan(run.model, phase, terms, fast=run.fast)
         state = OptimizerState()
         if phase.carry_optimizer:
             state = self.optimizer_states.setdefault(phase.name, state)
         watcher.phase_started(phase, chosen)
         with self._seeded(f"training/{number}"):
-            batches = run.generator(f"batches/{number}")
+            batches = run.batch_generator(number)
             trace = train(run.model, phase, terms, chosen, batches, state, watcher.stepped)
         for name, strategy in self.strategies.items():
             with self._hook(name, f"consolidate/{number}"):
@@ -142,8 +159,14 @@ class Learner:
             return task.score(lambda x: model(x, task.index, phase), generator)
 
     def _memories(self) -> dict[str, dict[str, Any]]:
+        """Return all that each strategy holds, but for settings that can't have changed."""
         return {
-            name: {k: v for k, v in vars(strategy).items() if k not in settings.options(strategy)}
+            name: {
+                key: value
+                for key, value in vars(strategy).items()
+                if isinstance(value, dict | list | set)
+                or value is not self._settings[name].get(key, dataclasses.MISSING)
+            }
             for name, strategy in self.strategies.items()
         }
 

@@ -4,6 +4,8 @@ import importlib
 import inspect
 import os
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal
@@ -35,15 +37,20 @@ def package(point: EntryPoint) -> str:
 def load(kind: Kind, name: str) -> Any:
     """Return the class behind a name. Nothing else is imported, so nothing else can break it."""
     points = registered(kind)
-    if name in points:
-        point = points[name][0]
+    family, _, member = name.partition(":")
+    if family in points and not (member and points[family][0].attr):
+        point = points[family][0]
         try:
             plugin = point.load()
+        except ClbenchError:
+            raise
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise ClbenchError(
                 f"The {kind} {name!r} from {package(point)} failed to load: {cause}"
             ) from error
+        if inspect.ismodule(plugin):
+            plugin = _member(plugin, family, member)
     elif ":" in name:
         plugin = import_class(name)
     else:
@@ -52,10 +59,43 @@ def load(kind: Kind, name: str) -> Any:
     return plugin
 
 
+def is_family(kind: Kind, name: str) -> bool:
+    """An entry point that is a module offers each class in its `__all__` as `name:Class`."""
+    return name in registered(kind) and not registered(kind)[name][0].attr
+
+
+def _member(module: Any, family: str, member: str) -> Any:
+    if member not in module.__all__:
+        raise unknown(f"member of {family}", member, module.__all__)
+    return getattr(module, member)
+
+
+def names(kind: Kind) -> Iterator[str]:
+    """Yield every registered name, with families spelt out if they load."""
+    for name, points in registered(kind).items():
+        members: Sequence[str] = ()
+        if is_family(kind, name):
+            with suppress(Exception):  # `load` will say why.
+                members = points[0].load().__all__
+        yield from [f"{name}:{member}" for member in members] or [name]
+
+
+def kinds_of(name: str) -> list[Kind]:
+    """Tell whether a name is a scenario's, a strategy's, or both."""
+    if found := [kind for kind in _BASES if name in names(kind)]:
+        return found
+    if is_family("strategy", name.partition(":")[0]):
+        return ["strategy"]
+    if ":" not in name:
+        raise unknown("plugin", name, (known for kind in _BASES for known in names(kind)))
+    plugin = import_class(name)
+    return ["scenario" if isinstance(plugin, type) and issubclass(plugin, Scenario) else "strategy"]
+
+
 def is_trusted(kind: Kind, name: str) -> bool:
     """Whether a name from a stored file may be loaded: it must not pick a module to import."""
     first = name.partition(":")[0]
-    return first in registered(kind) or (":" in name and first in sys.modules)
+    return name in registered(kind) or is_family(kind, first) or first in sys.modules
 
 
 def require_plugin(kind: Kind, plugin: Any, name: str) -> None:
@@ -77,21 +117,25 @@ def name_of(kind: Kind, plugin: type) -> str:
     return next((name for name, ps in registered(kind).items() if ps[0].value == path), path)
 
 
-def import_class(name: str) -> Any:
-    module_name, _, class_name = name.partition(":")
+def import_module(module_name: str) -> Any:
     # A console script, unlike `python -m`, doesn't look in the working folder.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     if module_name.endswith(".py") or "/" in module_name or not module_name.strip("."):
         raise ClbenchError(f"{module_name!r} isn't a module name. For my.py, write my:Class.")
     try:
-        module = importlib.import_module(module_name)
+        return importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         if not f"{module_name}.".startswith(f"{error.name}."):
             raise
         raise ClbenchError(
             f"There is no module {module_name!r} in this folder or on the Python path."
         ) from None
+
+
+def import_class(name: str) -> Any:
+    module_name, _, class_name = name.partition(":")
+    module = import_module(module_name)
     if not hasattr(module, class_name):
         classes = (name for name, thing in vars(module).items() if isinstance(thing, type))
         raise unknown(f"class in {module_name}", class_name, classes)

@@ -31,7 +31,6 @@ def describe(
         "config": spec.config(),
         "protocol": sorted(spec.config("protocol")),
         "tuning": spec.tuning,
-        "departures": spec.scenario.departures(),
         "uses_task_ids": any(s.needs_task_ids for s in strategies) or any(run.model.heads),
         "sees_all_tasks": any(s.sees_all_tasks for s in strategies),
         "resumable": all(s.resumable for s in strategies),

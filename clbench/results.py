@@ -43,6 +43,11 @@ class Result:
         return str(self.record["status"])
 
     @property
+    def complete(self) -> bool:
+        """Whether it ran as far as it was asked to."""
+        return self.status in ("finished", "stopped")
+
+    @property
     def config(self) -> dict[str, Any]:
         return dict(self.record["config"])
 
@@ -54,6 +59,11 @@ class Result:
     def visits(self) -> int:
         """The number of rows in the matrix."""
         return len(self.record["order"])
+
+    @property
+    def in_percent(self) -> bool:
+        """Whether the matrix holds fractions, which tables show as percentages."""
+        return bool(self.record["measures"][0].endswith("accuracy"))
 
     @cached_property
     def matrix(self) -> pd.DataFrame:

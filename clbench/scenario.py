@@ -28,6 +28,8 @@ class Curriculum:
     """Identifies the data that was read, whatever the seed: see `clbench.fingerprint`."""
     order: Sequence[int] = ()
     """The task of each visit. By default each task is visited once, in turn."""
+    departures: Sequence[str] = ()
+    """Whatever stands in for published data or weights. With any, no number is compared."""
 
     def __post_init__(self) -> None:
         self.order = self.order or range(len(self.tasks))
@@ -81,10 +83,3 @@ class Scenario(Plugin, ABC):
         """Return the protocol's way of training one task."""
         optimizer = self.build_optimizer()
         return Phase(task, self.steps, self.batch_size, optimizer, not self.reset_optimizer)
-
-    def departures(self) -> list[str]:
-        """Return notes for the result on anything that stands in for the published protocol.
-
-        A run with any is never set beside a published number. Settings are compared anyway.
-        """
-        return []

@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import pydantic
 from pydantic_core import PydanticSerializationError, to_jsonable_python
+from torch import nn
 
 from clbench.errors import ClbenchError
+from clbench.source import module_digest
 
 T = TypeVar("T")
 
@@ -94,13 +97,15 @@ def recorded(plugin: Any) -> dict[str, Any]:
     """Return the settings as `run.json` holds them."""
     found = {}
     for name, value in values(plugin).items():
+        if not options(plugin)[name].identity and not isinstance(value, str | Path | None):
+            value = "<Python objects>"  # Data sets, which serialising might read through.
         try:
-            found[name] = to_jsonable_python(value)
+            found[name] = (
+                module_digest(value) if isinstance(value, nn.Module) else to_jsonable_python(value)
+            )
         except PydanticSerializationError:
-            if options(plugin)[name].identity:
-                raise ClbenchError(
-                    f"{type(plugin).__name__}.{name} holds a {type(value).__name__}, which can't "
-                    "be recorded. Use plain values, or declare the field with clbench.state."
-                ) from None
-            found[name] = f"<{type(value).__name__}>"
+            raise ClbenchError(
+                f"{type(plugin).__name__}.{name} holds a {type(value).__name__}, which can't be "
+                "recorded. Use plain values, or declare the field with clbench.state."
+            ) from None
     return found

@@ -5,7 +5,6 @@ import dataclasses
 import sys
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -164,8 +163,9 @@ class _Unpacker:
     def _dataclass(self, fields: Any, kind: str, path: str, fresh: Any) -> Any:
         # Only among modules that are already imported, and without calling the class.
         module, _, name = kind.partition(":")
-        found = reduce(lambda at, part: getattr(at, "__dict__", {}).get(part), name.split("."),
-                       sys.modules.get(module))  # fmt: skip
+        found: Any = sys.modules.get(module)
+        for part in name.split("."):
+            found = getattr(found, "__dict__", {}).get(part)
         found = type(fresh) if _path(fresh) == kind else found
         if not (isinstance(found, type) and dataclasses.is_dataclass(found)):
             raise _unsavable(path, f"is a {name}, which isn't defined at the top of a module")

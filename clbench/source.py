@@ -12,6 +12,10 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, ClassVar
 
+from torch import nn
+
+from clbench.data import fingerprint
+
 
 class Plugin:
     """The base of scenarios and strategies."""
@@ -23,14 +27,28 @@ class Plugin:
         cls._files_digest = _digest_of_files(cls.__module__)
 
 
-def source_digest(plugin: type[Plugin]) -> str:
+def source_digest(plugin: type) -> str:
     """Digest the files behind a class and its bases or, for a notebook's class, its bytecode."""
     parts = [plugin.__qualname__]
     for base in plugin.__mro__:
-        if base is not object and base.__module__.split(".")[0] not in ("clbench", "abc"):
+        file = getattr(sys.modules.get(base.__module__), "__file__", None)
+        if base is object or base.__module__.split(".")[0] == "clbench":
+            continue
+        if issubclass(base, Plugin) or not (file and _is_library(file)):
             files = vars(base).get("_files_digest") or _digest_of_files(base.__module__)
             parts.append(files or "".join(_describe(base, base.__module__, set())))
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]
+
+
+def module_digest(module: nn.Module) -> str:
+    """Name a PyTorch module by its code, its structure and its weights."""
+    code = sorted({source_digest(type(part)) for part in module.modules()})
+    plain = [
+        sorted((k, repr(v)) for k, v in vars(part).items() if isinstance(v, int | float | str))
+        for part in module.modules()
+    ]
+    text = repr([code, plain, str(module), fingerprint(*module.state_dict().values())])
+    return f"<{type(module).__name__} {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
 
 
 def harness_digest() -> str:

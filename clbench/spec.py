@@ -1,5 +1,6 @@
 """Resolve names and settings into the full description of one run."""
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
@@ -93,17 +94,17 @@ class Resolver:
         """Apply, each over the last: class defaults, the scenario's tuned values, and `given`."""
         if seed < 0 or (tasks is not None and tasks < 1):
             raise ClbenchError("The seed must be at least 0, and the number of tasks at least 1.")
-        asked = self._validated(given)
+        asked = self.validated(given)
         start = {
             prefix + name: value
             for prefix, plugin in self.parts.items()
             for name, value in _starting_values(plugin).items()
         }
         entries = self._tuned_entries(start | asked)
-        tuned = self._validated({k: v for entry in entries for k, v in entry.values.items()})
+        tuned = self.validated({k: v for entry in entries for k, v in entry.values.items()})
         # An instance already says what its values are.
         tuned = {k: v for k, v in tuned.items() if isinstance(self.parts[self.keys[k][0]], type)}
-        chosen = self._validated(start) | tuned | asked
+        chosen = self.validated(start) | tuned | asked
         if missing := self.keys.keys() - chosen.keys():
             raise ClbenchError(f"{min(missing)} has no default. Give it with --set.")
         built = {
@@ -117,7 +118,7 @@ class Resolver:
         _require_compatible(spec)
         return spec
 
-    def _validated(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def validated(self, given: Mapping[str, Any]) -> dict[str, Any]:
         found = {}
         for asked, value in given.items():
             if not (key := self.key(asked)):
@@ -136,13 +137,18 @@ class Resolver:
         return sorted(entries, key=lambda e: (len(components(e.strategy)), len(e.when)))
 
 
+def resolve_scenario(scenario: ScenarioLike, settings: Mapping[str, Any] | None = None) -> Scenario:
+    """Return a scenario by name, with some settings changed."""
+    return Resolver(scenario, []).resolve(settings or {}).scenario
+
+
 Cross = tuple[Sequence[str], Sequence[str], Sequence[int], Sequence[Mapping[str, Any]], int | None]
 """Scenarios, strategies, seeds, sets of settings, and the number of tasks to stop after."""
 
 
 def cross(crosses: Sequence[Cross]) -> list[Spec]:
     """Resolve grids. Each setting goes to the runs that have it, and some run must."""
-    specs, known, asked = [], set(), set()
+    specs, known, asked = [], set[str](), set[str]()
     for scenarios, strategies, seeds, sweep, tasks in crosses:
         for pair in itertools.starmap(Resolver, itertools.product(scenarios, strategies)):
             known.update(pair.keys)
@@ -165,9 +171,13 @@ def _parts(strategy: StrategyLike) -> list[Any]:
 
 def _named(kind: plugins.Kind, given: Any) -> tuple[str, Any]:
     plugin = plugins.load(kind, given) if isinstance(given, str) else given
-    if isinstance(given, str) and given.partition(":")[0] in plugins.registered(kind):
+    if isinstance(given, str) and plugins.is_family(kind, given.partition(":")[0]):
         return given, plugin
-    name = plugins.name_of(kind, _class(plugin))
+    name = (
+        given
+        if isinstance(given, str) and ":" not in given
+        else plugins.name_of(kind, _class(plugin))
+    )
     plugins.require_plugin(kind, _class(plugin), name)
     return name, plugin
 
@@ -197,4 +207,4 @@ def _require_compatible(spec: Spec) -> None:
 
 def fresh_strategies(spec: Spec) -> dict[str, Strategy]:
     """Return untrained strategies. They are in name order, which makes a+b equal b+a."""
-    return {name: dataclasses.replace(spec.strategies[name]) for name in sorted(spec.strategies)}
+    return {name: copy.deepcopy(spec.strategies[name]) for name in sorted(spec.strategies)}

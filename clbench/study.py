@@ -28,7 +28,8 @@ class Block(BaseModel):
 
     def over(self, base: "Block") -> "Block":
         merged = {key: getattr(self, key) or getattr(base, key) for key in Block.model_fields}
-        return Block(**merged | {"set": dict(_flat(base.set)) | dict(_flat(self.set))})
+        merged["set"] = dict(_flat(base.set)) | dict(_flat(self.set))
+        return Block(**merged)
 
 
 class Study(Block):

@@ -19,6 +19,7 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "±": r"$\pm$",
     "\n": " ",
 }
+_SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,9 @@ class Table:
         )
         caption = " ".join(map(_latex_text, [f"{self.title}.", *self.notes]))
         lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{caption}}}"]
-        lines += [r"\begin{adjustbox}{max width=\linewidth}", rf"\begin{{tabular}}{{{columns}}}"]
+        lines += [_SHRINK_TO_FIT, rf"\begin{{tabular}}{{{columns}}}"]
         lines += [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
-        return "\n".join([*lines, r"\end{tabular}", r"\end{adjustbox}", r"\end{table}", ""])
+        return "\n".join([*lines, r"\end{tabular}}", r"\end{table}", ""])
 
 
 def markdown_text(text: str) -> str:
@@ -84,6 +85,11 @@ def markdown_text(text: str) -> str:
 
 def _latex_text(text: str) -> str:
     return text.translate(str.maketrans(_LATEX))
+
+
+def metric_heading(metric: str) -> str:
+    short = {"average_accuracy": "average", "learning_accuracy": "learning"}.get(metric, metric)
+    return short.removeprefix("average_").removesuffix("_transfer").replace("_", " ")
 
 
 def pairs(settings: Mapping[str, object]) -> str:

@@ -47,7 +47,7 @@ class View:
 def obstacle(model: Model, task: int) -> str | None:
     """Return why the live sub-network isn't the whole computation, if it isn't."""
     for modulator in model.modulators.values():
-        if type(modulator).gates not in (Modulator.gates, FixedGates.gates):
+        if getattr(type(modulator), "gates", None) not in (Modulator.gates, FixedGates.gates):
             return "a gate is learned or fractional"
     live = _live_units(model, task)
     if not live:

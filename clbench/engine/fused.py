@@ -16,21 +16,24 @@ from clbench.terms import Term
 
 
 class FusedUpdate(Update):
-    """Gives the result of `Update` under Adam or SGD, when nothing edits the gradients."""
+    """Gives the result of `Update` under Adam or SGD."""
 
     def __init__(
         self, view: View, phase: Phase, terms: Sequence[Term], state: OptimizerState
     ) -> None:
         super().__init__(view, phase, terms, state)
-        self.buffers = {}
+        self.buffers: dict[str, list[Any]] = {}
         for name, parameter in self.parameters.items():
-            stiffness, anchor = self.springs.get(name, (None, None))
+            # An edit must see the penalty, so then it is added before the kernel.
+            stiffness, anchor = ({} if self.edits else self.springs).get(name, (None, None))
             m, v = state.moments[name] or (None, None)
             tensors = parameter, m, v, stiffness, anchor, self.gradient_integral.get(name)
             self.buffers[name] = [None if t is None else _memory(t) for t in tensors]
 
     def apply(self, step: Step, task_gradients: dict[str, Tensor]) -> None:
         self.state.steps += 1
+        if self.edits:
+            self._penalise_and_edit(step)
         size, rest = self.optimizer.learning_rate, [0.0] * 5
         if isinstance(adam := self.optimizer, Adam):
             size, epsilon = adam.constants(self.state.steps)
@@ -38,7 +41,7 @@ class FusedUpdate(Update):
         for name, parameter in self.parameters.items():
             gradient = _laid_out_like(parameter, step.gradients[name])
             own = gradient
-            if task_gradients[name] is not step.gradients[name]:
+            if self.gradient_integral and task_gradients[name] is not step.gradients[name]:
                 own = _laid_out_like(parameter, task_gradients[name])
             constants = np.array([size * step.rate, *rest], gradient.dtype)
             _update(gradient, own, constants, *self.buffers[name])

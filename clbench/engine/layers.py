@@ -25,7 +25,7 @@ def fast_layers(model: nn.Module, *, dropout: bool, products: bool) -> Iterator[
     for fast, layers in swaps:
         for layer in layers:
             layer.forward = partial(_unless_transformed, fast, layer)
-    weights = [layer.weight for layer in (*linears, *(block.conv for block in blocks))]
+    weights = [linear.weight for linear in linears] + [block.conv.weight for block in blocks]
     for weight in weights:
         # Linear weights become input-major, and filters channels-last.
         layout = (1, 0) if weight.ndim == 2 else (0, 2, 3, 1)

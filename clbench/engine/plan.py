@@ -69,8 +69,6 @@ def _against_compaction(model: Model, phase: Phase, terms: Sequence[Term]) -> st
 def _against_fusion(phase: Phase, terms: Sequence[Term]) -> str | None:
     if type(phase.optimizer) not in (Adam, SGD):
         return "the kernel has only Adam and SGD"
-    if any(isinstance(term, Edit) and term.gradients for term in terms):
-        return "a strategy edits the gradients"
     if PathIntegral("reward") in terms:
         return "the path integral is of reward"
     return None

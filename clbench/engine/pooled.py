@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
+from torch.nn import functional, grad
 
 from clbench.engine import pooled_kernels as kernels
 from clbench.engine.jit import Array
@@ -51,7 +51,9 @@ class _Block(torch.autograd.Function):
         else:
             x = x.contiguous(memory_format=torch.channels_last)
             summed = functional.conv2d(x, weight, bias, padding=1)
-            output, ctx.winners = kernels.pool(_array(summed if drive is None else summed.add_(drive)))
+            output, ctx.winners = kernels.pool(
+                _array(summed if drive is None else summed.add_(drive))
+            )
         return _images(output)
 
     @staticmethod
@@ -87,6 +89,6 @@ def _plain_backward(
     won = _images(kernels.unpool(np.ones_like(_array(gradient)), winners, height, width))
     doubled = gradient.repeat_interleave(2, 2).repeat_interleave(2, 3)
     delta = won * functional.pad(doubled, (0, width % 2, 0, height % 2))
-    for_x = torch.nn.grad.conv2d_input(x.shape, weight, delta, padding=1)
-    for_weight = torch.nn.grad.conv2d_weight(x, weight.shape, delta, padding=1)
+    for_x = grad.conv2d_input(x.shape, weight, delta, padding=1)
+    for_weight = grad.conv2d_weight(x, weight.shape, delta, padding=1)
     return for_x, for_weight, delta.sum((0, 2, 3)), delta

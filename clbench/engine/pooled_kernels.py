@@ -130,7 +130,9 @@ def thin_forward(padded: Array, taps: Array, bias: Array) -> tuple[Array, Array]
                 for j in range(2 * columns):
                     total = load(bias, o, LANES)
                     for tap in range(9):
-                        pixel = padded[n, np.uint64(2 * i + half + tap // 3), np.uint64(j + tap % 3)]
+                        pixel = padded[
+                            n, np.uint64(2 * i + half + tap // 3), np.uint64(j + tap % 3)
+                        ]
                         total = add_scaled(total, pixel, load(taps, tap * outputs + o, LANES))
                     store(summed, (half * 2 * columns + j) * outputs + o, total)
         _pool_rows(summed[0], summed[1], output[n, i], winners[n, i])

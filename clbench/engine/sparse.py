@@ -49,7 +49,8 @@ class _Product(torch.autograd.Function):
             return for_x, None
         if ctx.rows is None:
             return for_x, _dense_product(x.T, delta)
-        return for_x, _sparse_product(_transpose(*ctx.rows, x.shape[1]), delta)
+        starts, columns, values = ctx.rows
+        return for_x, _sparse_product(_transpose(starts, columns, values, x.shape[1]), delta)
 
 
 def _sparse_product(rows: Rows, dense: Tensor) -> Tensor:

@@ -74,14 +74,7 @@ class Update:
     def apply(self, step: Step, task_gradients: dict[str, Tensor]) -> None:
         """Take one step. `step.gradients` hold everything but the penalty."""
         self.state.steps += 1
-        for name, (stiffness, anchor) in self.springs.items():
-            offset = self.parameters[name].detach() - anchor
-            step.gradients[name] = step.gradients[name].addcmul(stiffness, offset)
-        if self.edits:
-            # Edits work in place, and must reach neither the task's gradients nor an alias.
-            step.gradients = {name: g.clone() for name, g in step.gradients.items()}
-        for edit in self.edits:
-            edit(step)
+        self._penalise_and_edit(step)
         if self.reward_integral:
             self._credit_last_change(step)
         with torch.no_grad():
@@ -94,6 +87,19 @@ class Update:
                     self.gradient_integral[name].addcmul_(task_gradients[name], change, value=-1)
                 if self.reward_integral:
                     self.last_change[name] = change
+
+    def _penalise_and_edit(self, step: Step) -> None:
+        for name, (stiffness, anchor) in self.springs.items():
+            offset = self.parameters[name].detach() - anchor
+            step.gradients[name] = step.gradients[name].addcmul(stiffness, offset)
+        # Edits work in place. Autograd may give two parameters one tensor, or a broadcast one.
+        places = set()
+        for name, gradient in step.gradients.items() if self.edits else ():
+            if self.gradient_integral or gradient.data_ptr() in places or 0 in gradient.stride():
+                step.gradients[name] = gradient.clone()
+            places.add(gradient.data_ptr())
+        for edit in self.edits:
+            edit(step)
 
     def _credit_last_change(self, step: Step) -> None:
         """An update's effect on the reward is seen one batch later."""

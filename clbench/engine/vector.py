@@ -20,14 +20,14 @@ LANES = 16
 _CACHE_LINE = 64
 
 
-class Vector(types.Type):  # type: ignore[misc]
+class Vector(types.Type):
     def __init__(self, dtype: Any, width: int) -> None:
         self.dtype, self.width = dtype, width
         super().__init__(f"Vector({dtype}, {width})")
 
 
 @register_model(Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         register = ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES)
         super().__init__(manager, vector, ir.ArrayType(register, vector.width // LANES))

@@ -25,7 +25,7 @@ _one_run_at_a_time = threading.Lock()
 
 
 def run_on_cluster(specs: Sequence[Spec], choices: dict[str, Any], address: str) -> list[Outcome]:
-    here, progress = Execution.choose(**choices | {"device": "cpu"}), ConsoleProgress()
+    here, progress = Execution.choose(**dict(choices, device="cpu")), ConsoleProgress()
     preflight(specs, here)
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -67,7 +67,7 @@ def _receive(job: Job, future: Any, progress: ConsoleProgress) -> Outcome:
 
 def _work(spec: Spec, choices: dict[str, Any], expected: str, files: Files) -> tuple[Files, Any]:
     with _one_run_at_a_time, tempfile.TemporaryDirectory(prefix="clbench-") as scratch:
-        job = Job(spec, Execution.choose(**choices | {"out": Path(scratch)}))
+        job = Job(spec, Execution.choose(**dict(choices, out=Path(scratch))))
         if job.hash != expected:
             return {}, "the worker has other plugin code or other data than this machine"
         for name, content in files.items():

@@ -39,7 +39,7 @@ class Row:
 
 def cards(scenarios: Sequence[str], warnings: list[str]) -> Iterator[tuple[str, Card]]:
     """Yield the named scenarios' cards, or else those of all that load."""
-    for name in scenarios or plugins.registered("scenario"):
+    for name in scenarios or plugins.names("scenario"):
         try:
             card = card_of(plugins.load("scenario", name))
         except ClbenchError as error:

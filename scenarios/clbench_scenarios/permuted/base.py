@@ -32,6 +32,7 @@ class PermutedDigits(Scenario):
     hidden: int = option(2000, "Units in each of the two hidden layers.", ge=1)
     dropout: float = option(0.5, "Dropout on the hidden units.", ge=0, lt=1)
     input_dropout: float = option(0.0, "Dropout on the pixels.", ge=0, lt=1)
+    standardise: bool = option(False, "Give pixels zero mean and unit variance overall.")
 
     pixels: ClassVar[int]
     brightest: ClassVar[int]
@@ -46,10 +47,15 @@ class PermutedDigits(Scenario):
 
     def curriculum(self, streams: Streams, data_dir: Path) -> Curriculum:
         train, scored, fingerprint = on_device(*self.examples(data_dir), streams.device)
-        tasks = []
+        tasks, shift, scale = [], 0.0, float(self.brightest)
+        if self.standardise:
+            counts = train.x[train.rows].flatten().bincount().double()
+            levels = torch.arange(len(counts), device=counts.device)
+            shift = float((levels * counts).sum() / counts.sum())
+            scale = float(((levels - shift) ** 2 * counts).sum() / counts.sum()) ** 0.5
         for index in range(self.n_tasks):
             order = torch.randperm(self.pixels, generator=streams.host("permutation", index))
-            transform = partial(permute, order.to(streams.device), self.brightest)
+            transform = partial(permute, order.to(streams.device), shift, scale)
             head = range(10 * index, 10 * index + 10) if self.heads == "per-task" else None
             tasks.append(Classification(f"task_{index + 1}", train, scored, transform, head))
         return Curriculum(tasks, fingerprint)
@@ -60,5 +66,8 @@ class PermutedDigits(Scenario):
         return MLP(self.pixels, [self.hidden] * 2, outputs, **dropouts)
 
 
-def permute(order: Tensor, brightest: float, images: Tensor) -> Tensor:
-    return images.flatten(1).gather(1, order.expand(len(images), -1)).float().div_(brightest)
+def permute(order: Tensor, shift: float, scale: float, images: Tensor) -> Tensor:
+    """Reorder the last axes' pixels, alike in each channel, and return (pixel - shift) / scale."""
+    pixels = images.reshape(-1, len(order))
+    moved = pixels.gather(1, order.expand(len(pixels), -1)).view(images.shape).float()
+    return (moved.sub_(shift) if shift else moved).div_(scale)

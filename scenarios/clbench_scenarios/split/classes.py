@@ -14,17 +14,19 @@ def tasks_of_classes(
     groups: Sequence[list[int]],
     setting: Setting,
     transform: Callable[[Tensor], Tensor],
+    names: Sequence[str] = (),
 ) -> list[Classification]:
     """Task-incremental tasks get a head each, and domain-incremental ones share one.
 
     Class-incremental tasks each have their own outputs too, but all outputs compete throughout.
     """
-    tasks = []
+    tasks: list[Classification] = []
     for classes, start in zip(groups, accumulate(map(len, groups), initial=0), strict=False):
         first_label = start if setting == "class" else 0
         own = [examples.of_classes(classes, first_label) for examples in (train, scored)]
         head = range(start, start + len(classes)) if setting == "task" else None
-        tasks.append(Classification(f"task_{len(tasks) + 1}", own[0], own[1], transform, head))
+        name = names[len(tasks)] if names else f"task_{len(tasks) + 1}"
+        tasks.append(Classification(name, own[0], own[1], transform, head))
     return tasks
 
 

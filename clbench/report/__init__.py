@@ -1,0 +1,1 @@
+"""Turn a folder of runs into tables and figures."""

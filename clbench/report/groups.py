@@ -1,0 +1,141 @@
+"""Sort runs into methods, whose seeds may be averaged, and comparisons, which share a protocol."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clbench.published import card_for
+from clbench.results import Result
+from clbench.spec import components
+from clbench.tables import pairs
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    standard_error: float | None
+    n: int
+
+    @classmethod
+    def of(cls, values: Sequence[float | None]) -> "Estimate | None":
+        known = np.array([value for value in values if value is not None], float)
+        if not len(known):
+            return None
+        error = float(known.std(ddof=1) / np.sqrt(len(known))) if len(known) > 1 else None
+        return cls(float(known.mean()), error, len(known))
+
+
+@dataclass
+class Method:
+    """Runs that differ only in their seed."""
+
+    runs: list[Result]
+    settings: str = ""
+    """What tells it from the other methods of its comparison."""
+
+    @property
+    def first(self) -> Result:
+        return self.runs[0]
+
+    @property
+    def label(self) -> str:
+        return f"{self.first.strategy} {self.settings}".strip()
+
+    def estimate(self, metric: str) -> Estimate | None:
+        return Estimate.of([run.metrics.get(metric) for run in self.runs])
+
+    def minus(self, other: "Method") -> Estimate | None:
+        """Return the difference in the average score, paired over the seeds that both have."""
+        ours, theirs = (
+            {run.seed: run.metrics["average_accuracy"] or 0.0 for run in method.runs}
+            for method in (self, other)
+        )
+        return Estimate.of([ours[seed] - theirs[seed] for seed in ours.keys() & theirs.keys()])
+
+    def matrices(self) -> NDArray[np.float64]:
+        """Return (seeds, visits, tasks)."""
+        return np.stack([run.matrix.to_numpy() for run in self.runs])
+
+
+@dataclass
+class Comparison:
+    """Methods under one protocol, best first."""
+
+    title: str
+    methods: list[Method]
+
+    @property
+    def first(self) -> Result:
+        return self.methods[0].first
+
+
+def comparisons(results: Sequence[Result]) -> list[Comparison]:
+    tuned = {name: _tuned_keys(name) for name in {run.scenario for run in results}}
+    tree: dict[str, dict[str, dict[int, Result]]] = defaultdict(lambda: defaultdict(dict))
+    for run in (run for run in results if run.complete):
+        key = json.dumps([run.scenario, run.visits, _protocol(run, tuned[run.scenario])])
+        method = json.dumps([sorted(components(run.strategy)), _identity(run)], sort_keys=True)
+        tree[key][method][run.seed] = run
+    found = [
+        [Method([seeds[seed] for seed in sorted(seeds)]) for seeds in tree[key].values()]
+        for key in sorted(tree)
+    ]
+    protocols = [_protocol(methods[0].first, tuned[methods[0].first.scenario]) for methods in found]
+    titled = []
+    for methods, protocol in zip(found, protocols, strict=True):
+        run = methods[0].first
+        rivals = [
+            p for m, p in zip(found, protocols, strict=True) if m[0].first.scenario == run.scenario
+        ]
+        title = f"{run.scenario}, {run.visits} tasks, {run.record['setting']}-incremental"
+        title += f", {run.config['score_on']} data"
+        own = {
+            k: v for k, v in _varying(protocol, rivals).items() if k not in ("setting", "score_on")
+        }
+        _label(methods)
+        methods.sort(key=lambda method: -_average(method))
+        titled.append(Comparison(f"{title}, {pairs(own)}" if own else title, methods))
+    return titled
+
+
+def _average(method: Method) -> float:
+    estimate = method.estimate("average_accuracy")
+    return estimate.mean if estimate else -np.inf
+
+
+def _tuned_keys(scenario: str) -> set[str]:
+    """Scenario settings that are tuned per method belong to the method, and are shown with it."""
+    return {key for entry in card_for(scenario).tuned for key in entry.values}
+
+
+def _protocol(run: Result, tuned: set[str]) -> dict[str, Any]:
+    keys = (key for key in run.record["protocol"] if "." not in key and key not in tuned)
+    return {key: run.config[key] for key in keys} | {"data": run.record["data"]}
+
+
+def _identity(run: Result) -> dict[str, Any]:
+    unhashed = run.record.get("unhashed", ())
+    code = {f"{name}.code": digest[:6] for name, digest in run.record["sources"].items()}
+    return {key: value for key, value in run.config.items() if key not in unhashed} | code
+
+
+def _varying(own: dict[str, Any], rivals: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {k: v for k, v in own.items() if any(rival.get(k, v) != v for rival in rivals)}
+
+
+def _label(methods: Sequence[Method]) -> None:
+    """Show a strategy's setting where the same combination has others, and a scenario's always."""
+    identities = [_identity(method.first) for method in methods]
+    for method, own in zip(methods, identities, strict=True):
+        twins = [
+            identity
+            for other, identity in zip(methods, identities, strict=True)
+            if components(other.first.strategy) == components(method.first.strategy)
+        ]
+        of_scenario = {k: v for k, v in _varying(own, identities).items() if "." not in k}
+        method.settings = pairs(of_scenario | _varying(own, twins))

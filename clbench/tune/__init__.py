@@ -1,0 +1,1 @@
+"""Search a strategy's strengths with Optuna, on validation data."""

@@ -1,0 +1,93 @@
+import inspect
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from clbench import (
+    Classification,
+    ClbenchError,
+    Curriculum,
+    Examples,
+    MissingData,
+    Setting,
+    Streams,
+    fingerprint,
+    option,
+    require_extra,
+)
+from clbench_scenarios.custom.networks import ChosenNetwork
+from clbench_scenarios.datasets.labelled import VALIDATION_SHARE, as_inputs, drain
+
+
+@dataclass(frozen=True, kw_only=True)
+class AvalancheBenchmark(ChosenNetwork):
+    """Any Avalanche classification benchmark, with each experience as a task."""
+
+    setting: Setting = "class"
+    steps: int = 500
+    benchmark: Any = option(
+        None, "A name in avalanche.benchmarks.classic; from Python, a benchmark.", identity=False
+    )
+    arguments: dict[str, Any] | None = option(None, 'For a name, such as {"n_experiences": 5}.')
+
+    def curriculum(self, streams: Streams, data_dir: Path) -> Curriculum:
+        benchmark = self._benchmark(streams, data_dir)
+        train = [_examples(experience) for experience in benchmark.train_stream]
+        if self.score_on == "validation":
+            pairs = [examples.hold_out(VALIDATION_SHARE) for examples in train]
+        else:
+            pairs = list(zip(train, _test_sets(benchmark, train), strict=True))
+        digest = fingerprint(*(t for pair in pairs for e in pair for t in (e.x, e.labels, e.rows)))
+        tasks, outputs = [], 0
+        for number, pair in enumerate(pairs, start=1):
+            head = None
+            if self.setting != "class":
+                classes = torch.cat([examples.labels for examples in pair]).unique().tolist()
+                pair = pair[0].of_classes(classes), pair[1].of_classes(classes)
+                head = range(outputs, outputs := outputs + len(classes))
+            own = [examples.to(streams.device) for examples in pair]
+            head = head if self.setting == "task" else None
+            tasks.append(Classification(f"task_{number}", own[0], own[1], Tensor.float, head))
+        return Curriculum(tasks, digest)
+
+    def _benchmark(self, streams: Streams, data_dir: Path) -> Any:
+        require_extra("avalanche", "avalanche")
+        if hasattr(self.benchmark, "train_stream"):
+            return self.benchmark
+        from avalanche.benchmarks import classic
+
+        if not inspect.isfunction(make := getattr(classic, str(self.benchmark), None)):
+            raise ClbenchError("Give --set benchmark=NAME, such as SplitMNIST or SplitCIFAR10.")
+        signature = inspect.signature(make)
+        offered = {"seed": streams.seed, "dataset_root": data_dir}
+        given = {k: v for k, v in offered.items() if k in signature.parameters} | (
+            self.arguments or {}
+        )
+        try:
+            signature.bind(**given)
+        except TypeError as problem:
+            raise ClbenchError(
+                f"{self.benchmark}: {problem}. See the setting `arguments`."
+            ) from None
+        try:
+            return make(**given)
+        except (OSError, RuntimeError) as problem:
+            raise MissingData(f"Avalanche can't load {self.benchmark}: {problem}") from None
+
+
+def _examples(experience: Any) -> Examples:
+    x, y = drain(experience.dataset.eval())
+    return Examples.of(as_inputs(x, "first"), torch.from_numpy(y))
+
+
+def _test_sets(benchmark: Any, train: list[Examples]) -> list[Examples]:
+    tests = [_examples(experience) for experience in benchmark.test_stream]
+    if len(tests) == len(train):
+        return tests
+    if len(tests) != 1:
+        raise ClbenchError(f"The benchmark has {len(train)} training but {len(tests)} test sets.")
+    # With one test set for all, each task is scored on its own classes.
+    return [tests[0].subset(torch.isin(tests[0].labels, own.labels)) for own in train]

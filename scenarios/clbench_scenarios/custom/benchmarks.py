@@ -1,0 +1,65 @@
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from clbench import Setting
+from clbench_scenarios.custom.base import ByClass, ByTransform, scaled
+from clbench_scenarios.datasets.cifar import cifar
+from clbench_scenarios.datasets.labelled import Labelled, labelled
+from clbench_scenarios.datasets.mnist import mnist
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitCIFAR10(ByClass):
+    """CIFAR-10 as five tasks of two classes."""
+
+    steps: int = 2000
+    network: Literal["mlp", "conv", "resnet18"] | nn.Module = "conv"
+
+    classes: ClassVar[Literal[10, 100]] = 10
+
+    def read(self, data_dir: Path) -> Labelled:
+        return labelled(cifar(data_dir, self.classes, self.score_on))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitCIFAR100(SplitCIFAR10):
+    """CIFAR-100 as ten tasks of ten classes."""
+
+    n_tasks: int = 10
+
+    classes = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class RotatedMNIST(ByTransform):
+    """MNIST, turned for each task by an angle that the seed draws from 0 to 180 degrees."""
+
+    setting: Setting = "domain"
+    n_tasks: int = 20
+
+    def read(self, data_dir: Path) -> Labelled:
+        return Labelled(*mnist(data_dir, self.score_on), [str(digit) for digit in range(10)])
+
+    def transform(
+        self, shape: torch.Size, largest: float, generator: torch.Generator, device: torch.device
+    ) -> Callable[[Tensor], Tensor]:
+        angle = math.pi * float(torch.rand((), generator=generator))
+        cos, sin = math.cos(angle), math.sin(angle)
+        turn = torch.tensor([[[cos, -sin, 0], [sin, cos, 0]]], device=device)
+        grid = functional.affine_grid(turn, [1, 1, *shape], align_corners=False)
+
+        def rotate(images: Tensor) -> Tensor:
+            # The batch stands in for channels, which share one grid.
+            turned = functional.grid_sample(
+                scaled(largest, images)[None], grid, align_corners=False
+            )
+            return turned[0, :, None]
+
+        return rotate

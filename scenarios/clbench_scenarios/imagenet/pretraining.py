@@ -1,0 +1,92 @@
+"""Pretrain the trunk once, resumably, and keep its weights."""
+
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+
+import filelock
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from clbench import Adam, ClbenchError, Context, Examples, Streams, write_atomically
+from clbench_scenarios.imagenet.trunk import DROPOUT, OnTrunk, new_trunk
+
+_HIDDEN = 2000
+_OPTIMIZER = Adam(0.001, frozen_clock=True)
+_STEPS_BETWEEN_SAVES = 100
+
+
+def load_trunk(path: Path) -> nn.Sequential:
+    """Read a safetensors or PyTorch file with each convolution's weight and bias."""
+    trunk = new_trunk()
+    try:
+        if path.suffix == ".safetensors":
+            weights = safetensors.torch.load_file(path)
+        else:
+            weights = torch.load(path, "cpu", weights_only=True)
+        # Under other names than ours, the file's order says which is which.
+        same_names = weights.keys() == trunk.state_dict().keys()
+        trunk.load_state_dict(
+            weights if same_names else dict(zip(trunk.state_dict(), weights.values(), strict=True))
+        )
+    except (
+        OSError,
+        EOFError,
+        RuntimeError,
+        ValueError,
+        AttributeError,
+        pickle.UnpicklingError,
+        safetensors.SafetensorError,
+    ):
+        shapes = ", ".join(f"{k} {tuple(v.shape)}" for k, v in trunk.state_dict().items())
+        raise ClbenchError(f"{path} doesn't hold just the trunk's tensors: {shapes}.") from None
+    return trunk.requires_grad_(False)
+
+
+def pretrained_trunk(
+    path: Path, examples: Callable[[], Examples], steps: int, batch_size: int, device: torch.device
+) -> nn.Sequential:
+    """Return the trunk stored at `path`, after training it if it isn't there."""
+    with filelock.FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            progress = path.with_suffix(".resume")
+            trunk = _train(examples(), steps, batch_size, Streams(0, device), progress)
+            write_atomically(path, _serialised(trunk.state_dict()))
+            progress.unlink(missing_ok=True)
+    return load_trunk(path)
+
+
+def _train(data: Examples, steps: int, batch_size: int, streams: Streams, saved: Path) -> nn.Module:
+    with streams.globally("trunk"):
+        first, second = new_trunk()
+        top = OnTrunk([second], _HIDDEN, int(data.labels.max()) + 1, DROPOUT)
+    parameters = list(nn.ModuleList([first, top]).to(streams.device).parameters())
+    moments = [[torch.zeros_like(p), torch.zeros_like(p)] for p in parameters]
+    done = torch.tensor(0)
+    tensors = [done, *parameters, *(moment for pair in moments for moment in pair)]
+    state = {str(number): tensor.detach() for number, tensor in enumerate(tensors)}
+    for name, tensor in safetensors.torch.load_file(saved).items() if saved.exists() else ():
+        state[name].copy_(tensor)
+
+    for step in tqdm(
+        range(int(done), steps), "Pretraining the trunk", steps, initial=int(done), mininterval=2
+    ):
+        with streams.globally("trunk steps", step):
+            drawn = torch.randint(len(data), (batch_size,))
+            x = data.x[data.rows[drawn]].to(streams.device, memory_format=torch.channels_last) / 255
+            outputs = top(first(x), Context())
+        loss = nn.functional.cross_entropy(outputs, data.labels[drawn].to(streams.device))
+        for p, g, own in zip(
+            parameters, torch.autograd.grad(loss, parameters), moments, strict=True
+        ):
+            p.detach().add_(_OPTIMIZER.change(p, g, own, step + 1))
+        if done.add_(1) % _STEPS_BETWEEN_SAVES == 0:
+            write_atomically(saved, _serialised(state))
+    return nn.Sequential(first, top.trunk[1])
+
+
+def _serialised(tensors: dict[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()})

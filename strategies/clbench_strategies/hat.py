@@ -1,0 +1,146 @@
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import torch
+from torch import Tensor, nn
+
+from clbench import (
+    SGD,
+    Classification,
+    Edit,
+    ExtraLoss,
+    Modulator,
+    Phase,
+    Run,
+    Step,
+    Strategy,
+    Task,
+    TaskId,
+    Term,
+    Trace,
+    option,
+    state,
+)
+
+_EMBEDDING_BOUND = 6
+_COSH_BOUND = 50
+_PATIENCE_EPOCHS, _RATE_DIVISOR = 5, 3
+
+
+class Attention(Modulator):
+    """gate = sigmoid(s x embedding). Outside training s is at its largest, so gates are binary."""
+
+    def __init__(self, hidden: Mapping[str, int], tasks: int, s_max: float) -> None:
+        super().__init__()
+        self.embeddings = nn.ParameterDict({k: torch.randn(tasks, n) for k, n in hidden.items()})
+        self.s = self.s_max = s_max
+
+    def gates(self, task: TaskId) -> dict[str, Tensor]:
+        s = self.s if self.training else self.s_max
+        return {layer: torch.sigmoid(s * e[task]) for layer, e in self.embeddings.items()}
+
+
+@dataclass
+class HAT(Strategy):
+    """Hard attention to the task: learn a gate per task, then protect the weights that it used.
+
+    Serra et al. 2018. It trains with plain SGD, as Adam would normalise its soft masks away.
+    """
+
+    sparsity: float = option(
+        0.75, "The cost of using free units.", ge=0, grid=(0.1, 0.25, 0.75, 1.5)
+    )
+    s_max: float = option(400.0, "The gates' sharpness at an epoch's end, and at test.", ge=1)
+    learning_rate: float = option(0.05, "SGD's step size.", gt=0)
+    used: dict[str, Tensor] = state(dict)
+    """A: for each unit, the maximum of its past gates."""
+
+    needs_task_ids = True
+
+    def setup(self, run: Run) -> None:
+        self.attention = Attention(run.model.hidden, len(run.tasks), self.s_max)
+        run.model.attach("hat", self.attention)
+        self.used = {k: torch.zeros_like(e[0]) for k, e in self.attention.embeddings.items()}
+
+    def phases(self, run: Run, task: Task) -> Iterator[Phase]:
+        yield replace(run.scenario.phase(task), optimizer=SGD(self.learning_rate))
+
+    def terms(self, run: Run, phase: Phase) -> Iterator[Term]:
+        attention, protection, epoch = self.attention, self._protection(run, phase), _epoch(phase)
+        free = torch.cat([1 - used for used in self.used.values()])
+
+        def anneal(step: Step) -> None:
+            progress = step.index % epoch / max(epoch - 1, 1)
+            attention.s = 1 / self.s_max + (self.s_max - 1 / self.s_max) * progress
+
+        def sparsity(step: Step) -> Tensor:
+            gates = attention.gates(phase.task.index)
+            claimed = torch.cat([gates[layer] for layer in self.used]) * free
+            return self.sparsity * claimed.sum() / free.sum().clamp(min=1e-8)
+
+        @torch.no_grad()
+        def protect_and_compensate(step: Step) -> None:
+            for name, mask in protection.items():
+                gradient = step.gradients[name]
+                if step.index == 0:  # A product is much faster between equal memory layouts.
+                    protection[name] = mask = torch.empty_like(gradient).copy_(mask)
+                gradient *= mask
+            for name, e in attention.named_parameters("modulators.hat"):
+                sharp = (attention.s * e).clamp(-_COSH_BOUND, _COSH_BOUND)
+                step.gradients[name] *= (
+                    self.s_max / attention.s * (sharp.cosh() + 1) / (e.cosh() + 1)
+                )
+
+        def clamp(step: Step) -> None:
+            for e in attention.parameters():
+                e.clamp_(-_EMBEDDING_BOUND, _EMBEDDING_BOUND)
+
+        yield ExtraLoss(sparsity)
+        yield Edit(before=anneal, gradients=protect_and_compensate, after=clamp)
+        yield Edit(after=SlowOnPlateau(epoch))
+
+    def _protection(self, run: Run, phase: Phase) -> dict[str, Tensor]:
+        """1 - min(A of the output unit, A of the input unit), or of the one that is hidden."""
+        masks = {}
+        for name, axes in run.model.axes.items():
+            parameter = run.model.get_parameter(name)
+            sides = [
+                axis.spread(self.used[axis.layer]).view(-1, *[1] * (parameter.ndim - 1 - place))
+                for place, axis in enumerate(axes)
+                if axis
+            ]
+            # A row that belongs to one task, as in a head, must stay free to read any unit.
+            per_task = sides and not axes[0] and (phase.task.head or name.startswith("modulators"))
+            if sides and not per_task and parameter.requires_grad:
+                masks[name] = 1 - reduce(torch.minimum, sides)
+        return masks
+
+    def consolidate(self, run: Run, phase: Phase, trace: Trace) -> None:
+        self.attention.s = self.s_max
+        for layer, gate in self.attention.gates(phase.task.index).items():
+            self.used[layer] = self.used[layer].maximum(gate.detach())
+
+
+def _epoch(phase: Phase) -> int:
+    if not isinstance(phase.task, Classification):
+        return phase.steps
+    return min(phase.steps, math.ceil(len(phase.task.train) / phase.batch_size))
+
+
+class SlowOnPlateau:
+    """Divide the learning rate after some epochs in which the training loss hasn't improved."""
+
+    def __init__(self, epoch: int) -> None:
+        self.epoch, self.best, self.waited = epoch, math.inf, 0
+        self.total: Tensor | float = 0.0
+
+    def __call__(self, step: Step) -> None:
+        self.total = self.total + step.loss.value
+        if (step.index + 1) % self.epoch:
+            return
+        loss, self.total = float(self.total), 0.0
+        self.best, self.waited = (loss, 0) if loss < self.best else (self.best, self.waited + 1)
+        if self.waited == _PATIENCE_EPOCHS:
+            step.rate, self.waited = step.rate / _RATE_DIVISOR, 0

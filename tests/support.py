@@ -1,0 +1,90 @@
+"""Helpers for tests that look inside a run."""
+
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from clbench.execution import Execution
+from clbench.job import Job
+from clbench.learner import Learner, Watcher
+from clbench.spec import Resolver
+
+REPOSITORY = Path(__file__).parent.parent
+TINY = "--scenario pdigits20 --set steps=20 --set hidden=80 --set n_tasks=4 --device cpu"
+EXACT = {"steps": 6, "hidden": 80, "n_tasks": 4, "dropout": 0, "input_dropout": 0, "batch_size": 16}
+
+
+def learner_of(strategy, scenario="pdigits20", settings=(), *, engine="auto", seed=0, **where):
+    """Return a learner in float64, and on `pdigits20` tiny and without dropout."""
+    given = (EXACT if scenario == "pdigits20" else {}) | dict(settings)
+    spec = Resolver(scenario, strategy).resolve(given, seed)
+    execution = Execution.choose(engine=engine, **{"device": "cpu"} | where)
+    execution = replace(execution, dtype=torch.float64)
+    return Learner(spec, Job(spec, execution).curriculum, execution)
+
+
+class Recorder(Watcher):
+    def __init__(self):
+        self.plans, self.traces, self.batches = [], [], []
+
+    def phase_started(self, phase, plan):
+        self.plans.append(plan)
+        self.batches.append([])
+
+    def stepped(self, step):
+        if "batch" in vars(step):
+            self.batches[-1].append(step.batch)
+
+    def phase_ended(self, phase, trace):
+        self.traces.append(trace)
+
+
+def train(learner, visits):
+    recorder = Recorder()
+    for _ in range(visits):
+        learner.learn(recorder)
+    return recorder
+
+
+def weights(learner):
+    return {name: p.detach().clone() for name, p in learner.run.model.named_parameters()}
+
+
+def same(one, other):
+    return one.keys() == other.keys() and all(torch.equal(one[k], other[k]) for k in one)
+
+
+def start(line, **options):
+    """Start `clbench` in a process of its own."""
+    command = [sys.executable, "-m", "clbench", *line.split()]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, **pipes | options)
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return found
+
+
+def write_omniglot(folder, alphabets=3, characters=3):
+    """Write small made-up alphabets in torchvision's layout."""
+    generator = np.random.default_rng(0)
+    for alphabet in range(alphabets):
+        half = "images_evaluation" if alphabet == 0 else "images_background"
+        for character in range(characters + alphabet):
+            own = folder / "omniglot-py" / half / f"Alphabet_{alphabet}" / f"character{character}"
+            own.mkdir(parents=True)
+            shape = generator.random((7, 7)) > 0.3
+            for drawing in range(20):
+                noisy = shape ^ (generator.random((7, 7)) > 0.9)
+                Image.fromarray(noisy).resize((105, 105)).save(own / f"{drawing:02}.png")
+    return folder

@@ -1,0 +1,170 @@
+"""`clbench verify`, on a small scenario that ships its own numbers, as a third party's would."""
+
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import torch
+
+import clbench
+from clbench import plugins
+from clbench.card import Published, card_of
+from clbench.spec import Resolver
+from clbench.verify.verdict import judge
+from clbench_strategies.si import SI
+
+SCENARIO = """
+from dataclasses import dataclass
+from pathlib import Path
+from clbench_scenarios.permuted.pdigits import PDigits20
+
+@dataclass(frozen=True, kw_only=True)
+class Paper(PDigits20):
+    n_tasks: int = 8
+    steps: int = 120
+    hidden: int = 100
+    learning_rate: float = 0.01
+    card = Path(__file__).with_name("paper.toml")
+"""
+CARD = """
+[[tuned]]
+strategy = "si"
+values = { "si.c" = 0.1 }
+
+[[published]]
+strategy = "xdg+si"
+after_tasks = 8
+percent = 87
+tolerance = 4
+reason = "seed noise"
+source = "a <test> & its_table"
+tier = "ci"
+
+[[published]]
+strategy = "finetune"
+after_tasks = 8
+percent = 40
+tolerance = 15
+reason = "seed noise"
+source = "a test"
+tier = "nightly"
+
+[[drift]]
+strategy = "xdg+si"
+tasks = 8
+tolerance = 2
+reason = "seed noise"
+"""
+VERIFY = "verify --scenario paper:Paper --device cpu"
+RUN = "run --scenario paper:Paper --strategy xdg+si --device cpu"
+
+
+@pytest.fixture(autouse=True)
+def paper():
+    Path("paper.py").write_text(SCENARIO)
+    Path("paper.toml").write_text(CARD)
+    yield
+    sys.modules.pop("paper", None)
+
+
+def line_of(ended, strategy):
+    return next(line for line in ended.out.splitlines() if line.split()[:1] == [strategy])
+
+
+def test_a_tier_trains_its_rows_and_writes_markdown_and_junit(cli):
+    ended = cli(f"{VERIFY} --markdown table.md --junit out/junit.xml")
+    assert ended.code == 0
+    assert "reproduced" in line_of(ended, "xdg+si")
+    assert "not run     in the nightly tier" in line_of(ended, "finetune")
+    assert r"| reproduced |  | a \<test\> \& its\_table |" in Path("table.md").read_text()
+    suite = ElementTree.parse("out/junit.xml").find("testsuite")
+    assert [suite.get(key) for key in ("tests", "failures", "skipped")] == ["2", "0", "1"]
+    assert not Path("results").exists()
+
+
+def without_penalty(monkeypatch):
+    monkeypatch.setattr(SI, "terms", lambda *_: [clbench.PathIntegral()])
+
+
+def with_one_gate_for_all(monkeypatch):
+    usual = clbench.FixedGates.__init__
+    monkeypatch.setattr(
+        clbench.FixedGates,
+        "__init__",
+        lambda self, live: usual(self, {k: t[torch.zeros(len(t)).long()] for k, t in live.items()}),
+    )
+
+
+@pytest.mark.parametrize("sabotage", [without_penalty, with_one_gate_for_all])
+def test_a_broken_method_goes_red_and_drifts(cli, monkeypatch, sabotage):
+    cli(f"{RUN} --out reference")
+    assert cli(f"{VERIFY} --drift reference --strict").code == 0
+    sabotage(monkeypatch)
+    for check in ("--junit junit.xml", "--drift reference"):
+        ended = cli(f"{VERIFY} {check}")
+        assert ended.code == 1
+        assert "below" in line_of(ended, "xdg+si")
+    assert ElementTree.parse("junit.xml").find(".//failure") is not None
+
+
+def test_stored_runs_are_judged_only_under_the_published_protocol(cli):
+    cli(f"{RUN} --set steps=5")
+    ended = cli(f"{VERIFY} --from results")
+    assert ended.code == 0
+    assert "changed protocol, such as steps=5" in ended.out
+    assert cli(f"{VERIFY} --from results --strict").code == 1
+    cli(f"{RUN} --seeds 2")
+    assert line_of(cli(f"{VERIFY} --from results"), "xdg+si").split()[-2:] == ["2", "reproduced"]
+    cli(f"{RUN} --set si.c=0")
+    ended = cli(f"{VERIFY} --from results --strategy si+xdg")
+    assert (ended.code, ended.out.splitlines()[-1]) == (1, "1 below, 1 reproduced; 1 failing.")
+
+
+def test_other_data_is_never_compared(cli):
+    Path("paper.toml").write_text(f'data = "something else"\n{CARD}')
+    assert "other data" in cli(VERIFY).out
+
+
+def test_missing_data_reads_as_not_run(cli):
+    ended = cli("verify --scenario split-mnist --data-dir nothing")
+    assert ended.code == 0
+    assert "MNIST is missing" in ended.out
+    assert cli("verify --scenario split-mnist --data-dir nothing --strict").code == 1
+
+
+ROW = {"strategy": "si", "after_tasks": 1, "percent": 90, "source": "", "reason": ""}
+
+
+@pytest.mark.parametrize(
+    ("ours", "known", "expected"),
+    [
+        (90.9, None, ("reproduced", False)),
+        (91.2, None, ("above", True)),
+        (88.0, None, ("below", True)),
+        (85.0, 85, ("below", False)),
+        (87.0, 85, ("below", False)),
+        (84.0, 85, ("below", True)),
+        (92.0, 85, ("above", True)),
+    ],
+)
+def test_a_miss_on_record_fails_only_if_it_gets_worse(ours, known, expected):
+    row = Published(**ROW, tolerance=1, miss=known and {"percent": known, "cause": "why"})
+    assert judge(row, [ours - 1, ours + 1])[:2] == expected
+
+
+def test_a_tolerance_follows_the_published_spread():
+    assert Published(**ROW, sem=0.2, runs=20).tolerance_for(5) == pytest.approx(0.6 * 5**0.5)
+    assert Published(**ROW, sem=0.02, runs=20).tolerance_for(5) == 0.3
+
+
+def test_every_shipped_card_resolves():
+    rows = 0
+    for name in plugins.names("scenario"):
+        card = card_of(plugins.load("scenario", name))
+        for entry in card.tuned:
+            Resolver(name, entry.strategy).resolve(entry.when)
+        for row in card.published:
+            Resolver(name, row.strategy).resolve(row.settings)
+        rows += len(card.published)
+    assert rows == 60
