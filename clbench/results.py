@@ -1,5 +1,6 @@
 """A run's folder: writing it, and reading it back. This needs no PyTorch."""
 
+import csv
 import json
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -75,10 +76,11 @@ class Result:
         path = self.folder / matrix_file(self.record["measures"], name)
         tasks = self.record["tasks"]
         try:
-            table = pd.read_csv(path, index_col=0, dtype=float, float_precision="round_trip")
+            with path.open(encoding="utf-8", newline="") as file:
+                _, *rows = csv.reader(file)
             # After a kill, this file can be a row ahead of run.json.
-            cells = table.to_numpy()[: self.visits, : len(tasks)]
-            return frame(cells.reshape(self.visits, len(tasks)), tasks)
+            cells = [[float(cell or "nan") for cell in row[1 : len(tasks) + 1]] for row in rows]
+            return frame(np.reshape(cells[: self.visits], (self.visits, len(tasks))), tasks)
         except (OSError, ValueError) as error:
             raise ClbenchError(f"Can't read {path}: {error}") from None
 

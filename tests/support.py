@@ -26,7 +26,11 @@ def learner_of(strategy, scenario="pdigits20", settings=(), *, engine="auto", se
     spec = Resolver(scenario, strategy).resolve(given, seed)
     execution = Execution.choose(engine=engine, **{"device": "cpu"} | where)
     execution = replace(execution, dtype=torch.float64)
-    return Learner(spec, Job(spec, execution).curriculum, execution)
+    learner = Learner(spec, Job(spec, execution).curriculum, execution)
+    if scenario == "cognitive20-rl":
+        # An untrained policy always breaks fixation, so its reward would never vary.
+        learner.run.model.network.readouts["output"].bias.data[-1] = 6
+    return learner
 
 
 class Recorder(Watcher):

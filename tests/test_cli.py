@@ -22,7 +22,9 @@ def test_a_grid_writes_the_standard_files(cli):
     assert "compaction on" in ended.err
     assert "task 4/4" in ended.err
     results = clbench.load("results/runs")
-    assert [(r.strategy, r.seed) for r in results] == [(s, n) for s in ("finetune", "xdg+si") for n in (0, 1)]
+    assert [(r.strategy, r.seed) for r in results] == [
+        (s, n) for s in ("finetune", "xdg+si") for n in (0, 1)
+    ]
     result = results[-1]
     assert f"{result.metrics['average_accuracy']:.2%}" in ended.out
     header, *rows = csv.reader((result.folder / "matrix.csv").read_text().splitlines())
@@ -90,7 +92,9 @@ def test_bad_input_gets_one_line_before_any_training(cli, monkeypatch, arguments
 
 def test_the_published_value_is_shown_only_under_its_protocol(cli, mnist_dir, monkeypatch):
     # Only the budget is cut, behind the settings' back.
-    monkeypatch.setattr(clbench.Scenario, "phase", lambda _, task: clbench.Phase(task, 1, 8, clbench.SGD(0.1)))
+    monkeypatch.setattr(
+        clbench.Scenario, "phase", lambda _, task: clbench.Phase(task, 1, 8, clbench.SGD(0.1))
+    )
     line = "run --scenario pmnist100 --strategy xdg+si --tasks 1"
     assert "98.2%" in cli(f"{line} --set si.c=0.1").out
     for change in ("steps=10", "xdg.gated=0.9", "score_on=validation"):
@@ -99,7 +103,11 @@ def test_the_published_value_is_shown_only_under_its_protocol(cli, mnist_dir, mo
 
 def test_list_shows_settings_and_defaults(cli):
     listing = cli("list").out
-    assert all(f"  {name}: " in listing for kind in ("scenario", "strategy") for name in plugins.names(kind))
+    assert all(
+        f"  {name}: " in listing
+        for kind in ("scenario", "strategy")
+        for name in plugins.names(kind)
+    )
     assert "xdg.gated=0.8" in listing
     assert "steps=3906" in listing
     assert "si.c=0.035" in cli("list pmnist100").out
@@ -107,7 +115,9 @@ def test_list_shows_settings_and_defaults(cli):
 
 def test_help_and_loading_results_need_no_torch(run):
     run("finetune")
-    code = "import sys, clbench, clbench.cli; clbench.load('results'); print('torch' in sys.modules)"
+    code = (
+        "import sys, clbench, clbench.cli; clbench.load('results'); print('torch' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

@@ -29,7 +29,9 @@ def write_mnist(folder, zipped):
     for name in mnist.ARCHIVE_MD5:
         data = PIXELS if "images" in name else np.arange(40, dtype=np.uint8) % 10
         content = struct.pack(f">{1 + data.ndim}I", 0x800 + data.ndim, *data.shape) + data.tobytes()
-        (folder / (name + ".gz" * zipped)).write_bytes(gzip.compress(content) if zipped else content)
+        (folder / (name + ".gz" * zipped)).write_bytes(
+            gzip.compress(content) if zipped else content
+        )
 
 
 @pytest.fixture
@@ -53,7 +55,9 @@ def test_the_real_mnist_is_the_data_behind_the_published_rows(mnist_dir, run):
     from clbench.published import card_for
 
     result = run("finetune", "split-mnist", {"steps": 1}, tasks=1)
-    assert {card_for(name).data for name in ("pmnist100", "pmnist500", "split-mnist")} == {result.record["data"]}
+    assert {card_for(name).data for name in ("pmnist100", "pmnist500", "split-mnist")} == {
+        result.record["data"]
+    }
 
 
 def test_a_download_passes_dead_and_corrupt_mirrors(tmp_path, served, monkeypatch):
@@ -114,7 +118,9 @@ def test_cifar_downloads_through_torchvision(tmp_path, served, monkeypatch, clas
         (inner / listed).write_bytes(pickle.dumps({"data": data, "labels": [*range(classes)] * 2}))
         monkeypatch.setattr(kind, listed, [[listed, md5(inner / listed)]])
     (inner / "meta").write_bytes(pickle.dumps({"names": [f"class {n}" for n in range(classes)]}))
-    monkeypatch.setattr(kind, "meta", {"filename": "meta", "key": "names", "md5": md5(inner / "meta")})
+    monkeypatch.setattr(
+        kind, "meta", {"filename": "meta", "key": "names", "md5": md5(inner / "meta")}
+    )
     with tarfile.open(folder / kind.filename, "w:gz") as archive:
         archive.add(inner, kind.base_folder)
     monkeypatch.setattr(kind, "tgz_md5", md5(folder / kind.filename))

@@ -56,7 +56,9 @@ def test_the_lstm(scenario, strategy):
 @pytest.mark.parametrize("strategy", ["xdg+si", "xdg+context+ewc", "progressive"])
 def test_the_convolutional_network(strategy, tmp_path):
     settings = {"steps": 3, "channels": 20, "batch_size": 6}
-    plans = assert_engines_agree(strategy, "omniglot50", settings, data_dir=write_omniglot(tmp_path))
+    plans = assert_engines_agree(
+        strategy, "omniglot50", settings, data_dir=write_omniglot(tmp_path)
+    )
     assert plans[-1].compaction.used == ("xdg" in strategy)
 
 
@@ -65,7 +67,11 @@ def test_the_compact_lstm_equals_a_gated_cell_stepped_by_hand():
     model, task = learner.run.model, learner.run.tasks[8]
     x = task.sample(5, torch.manual_seed(0), None).x.double()
     network, gate = model.network, model.modulators["xdg"].gates(8)["cells"]
-    cue, h, c, by_hand = 4 * model.modulators["context"].rows["cells"][8], *torch.zeros(2, 5, 20).double(), []
+    cue, h, c, by_hand = (
+        4 * model.modulators["context"].rows["cells"][8],
+        *torch.zeros(2, 5, 20).double(),
+        [],
+    )
     for inputs in (x @ network.encoder).unbind(1):
         summed = inputs @ network.input_weight.T + h @ network.recurrent_weight.T
         i, f, g, o = (summed + network.bias + cue).chunk(4, 1)

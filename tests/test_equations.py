@@ -91,6 +91,8 @@ def test_reward_based_si_follows_equations_12_to_14():
     assert len(set(rewards)) > 1
     for name, found in importance.items():
         # Batch t is played before update t, so update t shows in reward t + 1.
-        terms = [(path[t + 1][name] - path[t][name]) * (rewards[t + 1] - rewards[t]) for t in range(11)]
+        terms = [
+            (path[t + 1][name] - path[t][name]) * (rewards[t + 1] - rewards[t]) for t in range(11)
+        ]
         expected = (sum(terms) / (sum(map(abs, terms)) + 0.01)).abs()
         torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-12)

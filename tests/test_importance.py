@@ -43,13 +43,17 @@ def test_it_equals_a_loop_over_examples(learner, chunk, power):
         seen.extend(zip(batch.x, batch.y, strict=True))
         return outputs.log_softmax(-1).gather(-1, batch.y[..., None]).flatten(1).sum(1)
 
-    found = clbench.gradient_moment(run, task, log_likelihood, examples=15, chunk=chunk, power=power)
+    found = clbench.gradient_moment(
+        run, task, log_likelihood, examples=15, chunk=chunk, power=power
+    )
     generator, sizes = run.generator("importance"), map(len, torch.arange(15).split(chunk))
     batches = [task.sample(size, generator, None) for size in sizes]
     parameters, expected = run.model.stabilised(), {}
     for x, y in (pair for batch in batches for pair in zip(batch.x, batch.y, strict=True)):
         value = log_likelihood(run.model(x[None], 1), clbench.Batch(x[None], y[None])).sum()
-        for name, g in zip(parameters, torch.autograd.grad(value, [*parameters.values()]), strict=True):
+        for name, g in zip(
+            parameters, torch.autograd.grad(value, [*parameters.values()]), strict=True
+        ):
             expected[name] = expected.get(name, 0) + g.abs() ** power / 15
     torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-14)
 
@@ -84,7 +88,9 @@ class WithBatchNorm(clbench.Strategy):
 
 
 def test_importance_and_scoring_leave_statistics_modes_and_frozen_layers_alone():
-    learner = learner_of([WithBatchNorm, "ewc", "mas"], settings={"ewc.examples": 9, "mas.examples": 9})
+    learner = learner_of(
+        [WithBatchNorm, "ewc", "mas"], settings={"ewc.examples": 9, "mas.examples": 9}
+    )
     model = learner.run.model
 
     def state():

@@ -77,7 +77,11 @@ def test_divergence_names_the_task_and_the_grid_goes_on(cli):
     assert "diverged to NaN or infinity on task 'task_2'" in ended.out
     assert ["si", "0", "failed"] in map(str.split, ended.out.splitlines())
     runs = {result.strategy: result for result in clbench.load("results/runs")}
-    assert (runs["si"].status, runs["si"].visits, runs["finetune"].status) == ("failed", 1, "finished")
+    assert (runs["si"].status, runs["si"].visits, runs["finetune"].status) == (
+        "failed",
+        1,
+        "finished",
+    )
     assert "task_2" in cli("report results/runs").out
 
 
@@ -91,16 +95,28 @@ def test_batches_depend_on_the_seed_alone_and_steps_keep_to_the_budget(name):
 
 
 def test_a_task_permutes_every_split_alike_and_the_next_one_differently():
-    tests, tuning = (learner_of("finetune", settings={"score_on": on}).run.tasks for on in ("test", "validation"))
+    tests, tuning = (
+        learner_of("finetune", settings={"score_on": on}).run.tasks for on in ("test", "validation")
+    )
     ramp = torch.arange(64)[None]
     assert torch.equal(tests[1].transform(ramp), tuning[1].transform(ramp))
-    assert len({tuple(task.transform(ramp)[0].tolist()) for task in tests} | {tuple((ramp[0] / 16).tolist())}) == 5
+    assert (
+        len(
+            {tuple(task.transform(ramp)[0].tolist()) for task in tests}
+            | {tuple((ramp[0] / 16).tolist())}
+        )
+        == 5
+    )
 
 
 def test_fresh_processes_write_identical_matrices(tmp_path):
-    processes = [start(f"run {TINY} --strategy xdg+si+replay --seeds 2 --out {out}") for out in "ab"]
+    processes = [
+        start(f"run {TINY} --strategy xdg+si+replay --seeds 2 --out {out}") for out in "ab"
+    ]
     assert [process.wait() for process in processes] == [0, 0]
-    one, other = ([p.read_bytes() for p in sorted(tmp_path.glob(f"{out}/*/matrix.csv"))] for out in "ab")
+    one, other = (
+        [p.read_bytes() for p in sorted(tmp_path.glob(f"{out}/*/matrix.csv"))] for out in "ab"
+    )
     assert one == other
     assert one[0] != one[1]
 
@@ -154,16 +170,24 @@ def test_the_defaults_are_the_published_protocol(mnist_dir):
     assert replace(run.scenario.phase(run.tasks[0]), task=None) == clbench.Phase(
         None, 3906, 256, clbench.Adam(0.001, frozen_clock=True)
     )
-    sizes = [sum(p.numel() for p in m.parameters()) for m in (run.model, run.view(run.tasks[7]).model)]
+    sizes = [
+        sum(p.numel() for p in m.parameters()) for m in (run.model, run.view(run.tasks[7]).model)
+    ]
     assert sizes == [5_592_010, 478_410]
-    assert (len(run.tasks), len(run.tasks[0].train), len(run.tasks[0].scored)) == (100, 60_000, 10_000)
+    assert (len(run.tasks), len(run.tasks[0].train), len(run.tasks[0].scored)) == (
+        100,
+        60_000,
+        10_000,
+    )
     assert (run.model.network.input_dropout.p, run.model.network.dropout.p) == (0.2, 0.5)
     long = learner_of("xdg+si", "pmnist500").run
     assert long.view(long.tasks[499]).model.network.layers["hidden2"].weight.shape == (167, 167)
     assert learner_of("split+context+si", "pmnist100").run.model.hidden["hidden1"] == 3665
 
 
-@pytest.mark.parametrize(("setting", "outputs", "top"), [("task", 2, 1), ("domain", 2, 1), ("class", 10, 9)])
+@pytest.mark.parametrize(
+    ("setting", "outputs", "top"), [("task", 2, 1), ("domain", 2, 1), ("class", 10, 9)]
+)
 def test_split_mnist_settings(mnist_dir, cli, setting, outputs, top):
     run = learner_of("finetune", "split-mnist", {"setting": setting}).run
     batch = run.tasks[4].sample(64, torch.manual_seed(0), None)

@@ -90,7 +90,9 @@ def test_a_short_run_is_the_start_of_a_long_one_and_extends_to_it(run, every):
     short = run("xdg+context+si", settings=settings, tasks=2)
     assert (short.status, short.matrix.shape) == ("stopped", (2, 2))
     assert short.matrix.loc[2].notna().all()
-    extended, whole = (run("xdg+context+si", settings=settings, out=out) for out in ("results/runs", "whole"))
+    extended, whole = (
+        run("xdg+context+si", settings=settings, out=out) for out in ("results/runs", "whole")
+    )
     assert extended.folder == short.folder
     assert extended.matrix.equals(whole.matrix)
     assert extended.record["timing"]["steps"] == 80
@@ -231,4 +233,6 @@ def test_a_stopped_tensorboard_log_goes_on(run):
     result = run("si", tensorboard=True)
     log = events.EventAccumulator(str(result.folder / "tensorboard")).Reload()
     assert [event.step for event in log.Scalars("loss/train")] == [20, 40, 60, 80]
-    assert log.Scalars("score/average")[-1].value == pytest.approx(result.metrics["average_accuracy"])
+    assert log.Scalars("score/average")[-1].value == pytest.approx(
+        result.metrics["average_accuracy"]
+    )

@@ -28,7 +28,11 @@ class LSTM(Network):
         self.register_buffer("encoder", encoder.clone(), persistent=False)
         own, gates = Units(_LAYER), Units(_LAYER, blocks=4)
         self.hidden = {_LAYER: cells}
-        self.axes: dict[str, Axes] = {"input_weight": (gates,), "recurrent_weight": (gates, own), "bias": (gates,)}
+        self.axes: dict[str, Axes] = {
+            "input_weight": (gates,),
+            "recurrent_weight": (gates, own),
+            "bias": (gates,),
+        }
         self.input_weight = nn.Parameter(torch.empty(4 * cells, encoder.shape[1]))
         self.recurrent_weight = nn.Parameter(torch.empty(4 * cells, cells))
         self.bias = nn.Parameter(torch.empty(4 * cells))
