@@ -24,8 +24,9 @@ class Diverged(ClbenchError):
 def unknown(kind: str, name: str, known: Iterable[str]) -> ClbenchError:
     """Return the error for a misspelt name, with the nearest name or else all of them."""
     names = sorted(known)
-    if nearest := get_close_matches(name.lower(), names, n=1):
-        return ClbenchError(f"Unknown {kind} {name!r}. Did you mean {nearest[0]!r}?")
+    folded = {known.lower(): known for known in names}
+    if nearest := get_close_matches(name.lower(), folded, n=1):
+        return ClbenchError(f"Unknown {kind} {name!r}. Did you mean {folded[nearest[0]]!r}?")
     return ClbenchError(f"Unknown {kind} {name!r}. Choose from: {', '.join(names) or 'none'}.")
 
 

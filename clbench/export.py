@@ -59,7 +59,11 @@ def as_avalanche(train: Sequence[Task], test: Sequence[Task] = ()) -> Any:
 
     streams = {"train": [dataset(task, "train") for task in train]}
     streams |= {"test": [dataset(task, "scored") for task in test]} if test else {}
-    return with_classes_timeline(with_task_labels(benchmark_from_datasets(**streams)))
+    benchmark = with_classes_timeline(with_task_labels(benchmark_from_datasets(**streams)))
+    for experience in (e for stream in benchmark.streams.values() for e in stream):
+        # Avalanche leaves a set here, and its own multi-head models index with it.
+        experience.classes_in_this_experience = sorted(experience.classes_in_this_experience)
+    return benchmark
 
 
 def to_avalanche(

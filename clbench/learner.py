@@ -170,14 +170,15 @@ class Learner:
             for name, strategy in self.strategies.items()
         }
 
-    def kept_bytes(self) -> int:
-        """Return the size of what the strategies hold beyond the network."""
+    def kept_bytes(self) -> int | None:
+        """Return the size of what the strategies hold beyond the network, if it can be told."""
         return snapshot.size([self._memories(), self.run.model.modulators.state_dict()], self.run)
 
     def save(self, **extra: Any) -> snapshot.Snapshot:
         optimizers = {name: vars(state) for name, state in self.optimizer_states.items()}
         state = {"visit": self.run.visit, "model": self.run.model.state_dict()}
-        state |= {"optimizers": optimizers, "strategies": self._memories()}
+        memories = {k: v for k, v in self._memories().items() if self.strategies[k].resumable}
+        state |= {"optimizers": optimizers, "strategies": memories}
         return snapshot.take(state | extra, self.run)
 
     def restore(self, saved: snapshot.Snapshot) -> dict[str, Any]:

@@ -85,6 +85,8 @@ def validate(plugin: type, name: str, value: Any, label: str) -> Any:
     hint: Any = get_type_hints(plugin, include_extras=True)[name]
     bounded = Annotated[hint, pydantic.Field(**options(plugin)[name].bounds)]
     adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(bounded, config=_VALIDATION)
+    if isinstance(value, bool) and hint in (int, float):  # Pydantic would read it as 0 or 1.
+        raise ClbenchError(f"Bad value {label}={value}: it should be a number.")
     try:
         if isinstance(value, str) and value.startswith(("[", "{")) and hint is not str:
             return adapter.validate_json(value)

@@ -25,16 +25,17 @@ class Snapshot:
     """They still share memory with what they were taken from."""
 
 
-def take(state: dict[str, Any], run: Run) -> Snapshot:
-    packer = _Packer(run, strict=True)
+def take(state: Any, run: Run) -> Snapshot:
+    packer = _Packer(run)
     return Snapshot(packer.pack(state, ""), packer.tensors)
 
 
-def size(state: Any, run: Run) -> int:
-    """Return the bytes of all the tensors and arrays in `state` that aren't the run's own."""
-    packer = _Packer(run, strict=False)
-    packer.pack(state, "")
-    return sum(tensor.nbytes for tensor in packer.tensors.values())
+def size(state: Any, run: Run) -> int | None:
+    """Return the bytes of the tensors and arrays in `state`, or None if part of it is opaque."""
+    try:
+        return sum(tensor.nbytes for tensor in take(state, run).tensors.values())
+    except ClbenchError:
+        return None
 
 
 def revive(saved: Snapshot, fresh: dict[str, Any], run: Run) -> dict[str, Any]:
@@ -51,8 +52,7 @@ def _shared(run: Run) -> dict[str, Any]:
 
 
 class _Packer:
-    def __init__(self, run: Run, *, strict: bool) -> None:
-        self.strict = strict
+    def __init__(self, run: Run) -> None:
         self.names = {id(thing): name for name, thing in _shared(run).items()}
         self.tensors: dict[str, Tensor] = {}
 
@@ -87,9 +87,7 @@ class _Packer:
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
             return ["dataclass", self.pack(fields, path), _path(value), path]
-        if self.strict:
-            raise _unsavable(path, f"is a {type(value).__name__}")
-        return None
+        raise _unsavable(path, f"is a {type(value).__name__}")
 
 
 class _Unpacker:

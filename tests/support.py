@@ -1,5 +1,6 @@
 """Helpers for tests that look inside a run."""
 
+import pickle
 import subprocess
 import sys
 import time
@@ -92,3 +93,18 @@ def write_omniglot(folder, alphabets=3, characters=3):
                 noisy = shape ^ (generator.random((7, 7)) > 0.9)
                 Image.fromarray(noisy).resize((105, 105)).save(own / f"{drawing:02}.png")
     return folder
+
+
+def write_imagenet(folder, pickled=False):
+    """Write 20 classes of noise in one of ImageNet32's forms, and return the training pixels."""
+    pixels = np.random.default_rng(0).integers(256, size=(11, 20, 3072), dtype=np.uint8)
+    names = [f"train_data_batch_{number}" for number in range(1, 11)] + ["val_data"]
+    folder = folder if pickled else folder / "Imagenet32_npz"
+    folder.mkdir(parents=True)
+    for name, data in zip(names, pixels, strict=True):
+        content = {"data": data, "labels": list(range(1, 21)), "mean": data.mean(0)}
+        if pickled:
+            (folder / name).write_bytes(pickle.dumps(content, protocol=2))
+        else:
+            np.savez(folder / name, **content)
+    return pixels[:10].reshape(200, 3072)

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from support import TINY, start
 
 import clbench
 from clbench import plugins
-from support import TINY, start
 
 
 def test_a_grid_writes_the_standard_files(cli):
@@ -128,7 +128,8 @@ def third_party(tmp_path, monkeypatch):
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Name: their-package\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text(
-        "[clbench.strategies]\nbroken = their_broken:X\nsi = theirs:Faulty\nfaulty = theirs:Faulty\n"
+        "[clbench.strategies]\nbroken = their_broken:X\n"
+        "si = theirs:Faulty\nfaulty = theirs:Faulty\n"
         "[clbench.scenarios]\nbroken = their_broken:X\n"
     )
     (info.parent / "their_broken.py").write_text("import absent_library")

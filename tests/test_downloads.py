@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support import learner_of, write_omniglot
 
 import clbench
 from clbench import ClbenchError, MissingData
 from clbench_scenarios.datasets import mnist, omniglot
-from support import learner_of, write_omniglot
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 28, 28), dtype=np.uint8)
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import pytest
 import torch
+from support import learner_of, same, train, weights, write_omniglot
 from torch import nn
 
 import clbench
 from clbench import Edit, ExtraLoss, Penalty, Strategy
-from support import learner_of, same, train, weights, write_omniglot
 
 CLOSE = {"rtol": 1e-7, "atol": 1e-9}
 PARTS = ["si", "ewc", "context", "split", "xdg"]

@@ -2,9 +2,8 @@
 
 import pytest
 import torch
-from torch.nn.functional import cross_entropy
-
 from support import Recorder, learner_of, train, weights
+from torch.nn.functional import cross_entropy
 
 CLOSE = {"rtol": 1e-8, "atol": 1e-11}
 

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
+from support import learner_of, same, train, weights, write_omniglot
 from torch import nn
 
 import clbench
-from support import learner_of, same, train, weights, write_omniglot
 
 
 class Tied(nn.Module):

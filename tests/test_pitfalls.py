@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from support import TINY, learner_of, same, start, train, weights
 
 import clbench
 from clbench import plugins
@@ -12,7 +13,6 @@ from clbench.engine.compaction import View
 from clbench.engine.fused import FusedUpdate
 from clbench.engine.update import OptimizerState, Update
 from clbench.metrics import curve_area, metrics
-from support import TINY, learner_of, same, start, train, weights
 
 BIAS = "network.layers.output.bias"
 OWN = [name for name in plugins.names("strategy") if ":" not in name]

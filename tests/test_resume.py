@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support import TINY, learner_of, start, train
 from torch import nn
 
 import clbench
 from clbench import ClbenchError, Strategy, plugins
-from support import TINY, learner_of, start, train
 
 OWN = [name for name in plugins.names("strategy") if ":" not in name]
 LONG = f"run {TINY} --strategy xdg+si --set n_tasks=12 --set steps=150"

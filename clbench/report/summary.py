@@ -91,13 +91,14 @@ def _costs(comparison: Comparison) -> Table:
     rows = []
     for method in comparison.methods:
         records = [run.record for run in method.runs]
+        stored = Estimate.of([record["strategy_bytes"] for record in records])
         rows.append(
             _name(method)
             | {
                 "task ids": "yes" if records[0]["uses_task_ids"] else "no",
                 "sees all tasks": "yes" if records[0]["sees_all_tasks"] else "",
                 "parameters": f"{records[0]['parameters']:,}",
-                "stored bytes": f"{fmean(r['strategy_bytes'] for r in records):,.0f}",
+                "stored bytes": f"{stored.mean:,.0f}" if stored else "unknown",
                 "train s": f"{fmean(r['timing']['train_seconds'] for r in records):,.1f}",
                 "eval s": f"{fmean(r['timing']['eval_seconds'] for r in records):,.1f}",
             }

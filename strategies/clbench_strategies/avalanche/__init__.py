@@ -1,7 +1,7 @@
 """Avalanche's strategies, as `avalanche:Name`. Their settings are Avalanche's own arguments."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from clbench import ClbenchError, Refused, Run, option
 from clbench_strategies.avalanche.bridge import AvalancheStrategy
@@ -47,6 +47,13 @@ class SynapticIntelligence(AvalancheStrategy):
 
     si_lambda: float = option(1.0, "The penalty's strength.", ge=0, grid=_LAMBDAS)
     eps: float = option(1e-7, "The damping.", gt=0)
+
+    def build(self, **common: Any) -> Any:
+        from clbench_strategies.avalanche.session import CopySnapshots
+
+        strategy = super().build(**common)
+        strategy.plugins.insert(1, CopySnapshots(strategy.plugins[0]))
+        return strategy
 
 
 @dataclass

@@ -89,6 +89,29 @@ def _cycled(loader: Iterable[Any]) -> Iterator[Any]:
     return itertools.chain.from_iterable(itertools.repeat(loader))
 
 
+class CopySnapshots(SupervisedPlugin):
+    """Makes Avalanche's SI do on a CPU what it does on a GPU.
+
+    It snapshots weights with `.cpu()`, which on a CPU copies nothing. Every change then reads as
+    zero, and the method is fine-tuning.
+    """
+
+    def __init__(self, si: Any) -> None:
+        super().__init__()
+        self.si = si
+
+    def before_training_exp(self, strategy: Any, **_: Any) -> None:
+        _copy(self.si.ewc_data[0])
+
+    def before_training_iteration(self, strategy: Any, **_: Any) -> None:
+        _copy(self.si.syn_data["old_theta"])
+
+
+def _copy(snapshots: dict[str, Any]) -> None:
+    for snapshot in snapshots.values():
+        snapshot.data = snapshot.data.clone()
+
+
 class Plain(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()

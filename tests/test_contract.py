@@ -1,0 +1,141 @@
+"""`clbench check` passes every built-in, and catches a plugin that breaks each rule."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+import torch
+from support import write_imagenet, write_omniglot
+
+import clbench
+from clbench import Modulator, Strategy, plugins
+from clbench.contract import examine
+from clbench.contract.probes import ProbeScenario
+from clbench_scenarios.custom import benchmarks
+from clbench_scenarios.imagenet.trunk import new_trunk
+
+
+@pytest.mark.parametrize("name", list(plugins.names("strategy")))
+def test_a_built_in_strategy_keeps_the_contract(name):
+    if ":" in name:
+        pytest.importorskip("avalanche")
+    clbench.check(name)
+
+
+@pytest.mark.parametrize("name", list(plugins.names("scenario")))
+def test_a_built_in_scenario_keeps_the_contract(name, request, monkeypatch, tmp_path):
+    fields = plugins.load("scenario", name).__dataclass_fields__
+    settings, data_dir = {key: 16 for key in ("hidden", "channels") if key in fields}, tmp_path
+    noise = np.random.default_rng(0).integers(256, size=(2, 300, 3, 8, 8), dtype=np.uint8)
+    splits = [(x, np.arange(300) % 20) for x in noise]
+    if "mnist" in name:
+        data_dir = request.getfixturevalue("mnist_dir")
+    elif name == "omniglot50":
+        write_omniglot(tmp_path)
+    elif name == "imagenet32-split":
+        write_imagenet(tmp_path / "imagenet32")
+        torch.save(new_trunk().state_dict(), "trunk.pt")
+        settings |= {"trunk_weights": "trunk.pt", "batch_size": 2}
+    elif "cifar" in name:
+        monkeypatch.setattr(benchmarks, "cifar", lambda _, n, on: splits[: 1 + (on == "test")])
+    elif "data" in fields:
+        np.savez(
+            "own.npz", x_train=noise[0], y_train=splits[0][1], x_test=noise[1], y_test=splits[1][1]
+        )
+        settings = {"data": "own.npz", "hidden": 16}
+    elif name == "avalanche":
+        pytest.importorskip("avalanche")
+        settings["benchmark"] = clbench.to_avalanche("pdigits20", settings={"n_tasks": 2})
+    clbench.check(plugins.load("scenario", name), settings=settings, data_dir=data_dir)
+
+
+def nudge(run, amount):
+    next(run.model.parameters()).data += 0.01 * amount
+
+
+class Unseeded(Strategy):
+    def consolidate(self, run, phase, trace):
+        nudge(run, np.random.default_rng().random())
+
+
+class HidesState(Strategy):
+    def consolidate(self, run, phase, trace):
+        run.model.visits = getattr(run.model, "visits", 0) + 1
+        nudge(run, run.model.visits)
+
+
+@dataclass(frozen=True)
+class DecayingSGD(clbench.Optimizer):
+    elementwise = True
+
+    def change(self, parameter, gradient, moments, t):
+        return -self.learning_rate * (gradient + parameter)
+
+
+class Misdeclares(Strategy):
+    def phases(self, run, task):
+        yield replace(run.scenario.phase(task), optimizer=DecayingSGD(0.01))
+
+
+class Counting(Modulator):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(()))
+
+    def inputs(self, task):
+        self.calls += 1
+        return {}
+
+
+class CountsWhileScored(Strategy):
+    def setup(self, run):
+        run.model.attach("counting", Counting())
+
+
+class PeeksAtTestData(Strategy):
+    def consolidate(self, run, phase, trace):
+        self.mean = phase.task.scored.x.mean()
+
+
+class PeeksAhead(Strategy):
+    def setup(self, run):
+        self.mean = run.tasks[-1].train.x.mean()
+
+
+class Leaks(ProbeScenario):
+    def curriculum(self, streams, data_dir):
+        curriculum = super().curriculum(streams, data_dir)
+        for task in curriculum.tasks:
+            task.scored = task.train if self.score_on == "test" else task.scored
+        return curriculum
+
+
+class TunesOnTestData(ProbeScenario):
+    """It ignores `score_on`."""
+
+
+@pytest.mark.parametrize(
+    ("plugin", "rule", "remedy"),
+    [
+        (Unseeded, "repeatable under a seed", "run.generator"),
+        (HidesState, "resumes exactly", "strategy's attributes"),
+        (Misdeclares, "fast engine equals the reference", "elementwise"),
+        (CountsWhileScored, "scoring has no side effects", "self.training"),
+        (PeeksAtTestData, "reads no test data", "never `scored`"),
+        (PeeksAhead, "reads no future task", "sees_all_tasks"),
+        (Leaks, "splits don't overlap", "training and test"),
+        (TunesOnTestData, "splits don't overlap", "validation and test"),
+    ],
+)
+def test_a_faulty_plugin_is_caught(plugin, rule, remedy):
+    problems = {found.rule: found.problem for found in examine(plugin) if found.problem}
+    assert remedy in problems[rule]
+    assert plugin is Unseeded or len(problems) == 1
+    with pytest.raises(AssertionError, match=rule):
+        clbench.check(plugin)
+
+
+def test_the_command_reports_each_rule(cli):
+    ended = cli("check test_contract:PeeksAhead")
+    assert (ended.code, ended.out.count("ok "), ended.out.count("FAILED")) == (1, 5, 1)
+    assert "skipped reads no future task" in cli("check joint").out
