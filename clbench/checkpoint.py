@@ -7,6 +7,7 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
+from torch import Tensor
 
 from clbench.errors import ClbenchError
 from clbench.files import write_atomically
@@ -14,6 +15,8 @@ from clbench.snapshot import Snapshot
 
 NAME = "checkpoint.safetensors"
 FORMAT = 1
+
+_PHASE = "checkpoint-task"
 
 
 def model_name(visits: int) -> str:
@@ -42,3 +45,28 @@ def read(path: Path) -> tuple[Snapshot, dict[str, Any]]:
     if header["format"] > FORMAT:
         raise ClbenchError(f"{path} is from a newer clbench. Upgrade to resume it.")
     return Snapshot(header["learner"], tensors), header["history"]
+
+
+class PhaseFile:
+    """The middle of a phase. A resume repeats the visit's hooks, and skips the steps saved here."""
+
+    def __init__(
+        self, folder: Path, visit: int, phase: int, every: int, curves: list[dict[str, Any]]
+    ) -> None:
+        self.path = folder / f"{_PHASE}{visit + 1}-{phase + 1}.safetensors"
+        self.every, self.curves = every, curves
+
+    def get(self) -> dict[str, Tensor] | None:
+        if not self.path.exists():
+            return None
+        saved, history = read(self.path)
+        self.curves[:] = history["curves"]
+        return saved.tensors
+
+    def put(self, state: dict[str, Tensor]) -> None:
+        write(self.path, Snapshot(None, state), {"curves": self.curves})
+
+
+def remove_phase_files(folder: Path) -> None:
+    for path in folder.glob(f"{_PHASE}*"):
+        path.unlink()

@@ -65,6 +65,7 @@ class Classification(Task):
     transform: Callable[[Tensor], Tensor] = Tensor.float
     """Turns stored rows, which may be bytes, into network inputs on the run's device."""
     head: range | None = None
+    static: bool = False
 
     def take(self, examples: Examples, positions: Tensor) -> Batch:
         """Return the batch at some positions of `train` or `scored`."""

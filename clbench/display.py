@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from rich import progress
 
-from clbench.engine.plan import Plan
+from clbench.engine.plan import UNREMARKABLE, Plan
 from clbench.errors import MissingData
 from clbench.execution import Execution
 from clbench.grid import Outcome
@@ -47,11 +47,14 @@ class ConsoleProgress(Progress):
     def planned(self, phase: str, plan: Plan) -> None:
         if self.plans.get(phase) != plan:
             self.plans[phase] = plan
-            choices = [
-                f"{name.replace('_', ' ')} {'on' if choice else f'off ({choice.reason})'}"
-                for name, choice in vars(plan).items()
+            choices = {name.replace("_", " "): choice for name, choice in vars(plan).items()}
+            used = ", ".join(name for name, choice in choices.items() if choice) or "plain PyTorch"
+            missed = [
+                f"; no {name}, as {choice.reason}"
+                for name, choice in choices.items()
+                if not choice and choice.reason not in UNREMARKABLE
             ]
-            self.message(f"{self.indent}engine, {phase} phase: {', '.join(choices)}")
+            self.message(f"{self.indent}engine, {phase} phase: {used}{''.join(missed)}")
 
     def advanced(self, visits: float) -> None:
         if self.bar and time.monotonic() - self.updated > _SECONDS_BETWEEN_UPDATES:

@@ -2,6 +2,8 @@
 
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any
 import platformdirs
 import torch
 
+from clbench.engine.process import thread_count, tuned_process
 from clbench.errors import ClbenchError, require_extra, unknown
 
 
@@ -22,6 +25,7 @@ class Execution:
     threads: int | None = None
     keep_model: bool = False
     tensorboard: bool = False
+    stacked: bool = False
     dtype: torch.dtype = torch.float32
 
     @classmethod
@@ -49,6 +53,12 @@ class Execution:
         folders = Path(out).expanduser(), Path(data).expanduser()
         return cls(*folders, torch.device(device), engine, threads, keep_model, tensorboard)
 
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        tuning = nullcontext() if self.engine == "reference" else tuned_process()
+        with thread_count(self.threads), tuning:
+            yield
+
     def describe(self) -> dict[str, Any]:
         on_gpu = self.device.type == "cuda"
         backends = torch.backends
@@ -57,6 +67,7 @@ class Execution:
             "hardware": torch.cuda.get_device_name(self.device) if on_gpu else platform.machine(),
             "threads": torch.get_num_threads(),
             "engine": self.engine,
+            "stacked": self.stacked,
             "precision": {
                 "dtype": str(self.dtype).removeprefix("torch."),
                 "tf32_products": on_gpu and backends.cuda.matmul.allow_tf32,

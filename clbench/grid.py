@@ -2,9 +2,12 @@
 
 import json
 import traceback
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
+from clbench.engine.driver import together
+from clbench.engine.work import Course
 from clbench.errors import ClbenchError
 from clbench.execution import Execution
 from clbench.job import Job
@@ -32,12 +35,40 @@ def preflight(specs: Sequence[Spec], execution: Execution) -> None:
             tried.add(key)
 
 
-def attempt(spec: Spec, execution: Execution, progress: Progress) -> Outcome:
-    try:
-        return Outcome(spec, Job(spec, execution).execute(progress))
-    except ClbenchError as error:
-        progress.message(f"{spec.label} failed: {error}")
-        return Outcome(spec, error=str(error))
-    except Exception as error:
-        progress.message(f"{spec.label} failed:\n{traceback.format_exc()}")
-        return Outcome(spec, error=f"{type(error).__name__}: {error}")
+def stacks(specs: Sequence[Spec], size: int) -> list[list[int]]:
+    """Group the positions of runs that differ only in seed or strength."""
+    alike: dict[object, list[int]] = defaultdict(list)
+    for number, spec in enumerate(specs):
+        protocol = json.dumps(spec.config("protocol"))
+        alike[number if size == 1 else (spec.scenario_name, spec.strategy_name, protocol)].append(
+            number
+        )
+    return [
+        own[start : start + size] for own in alike.values() for start in range(0, len(own), size)
+    ]
+
+
+def attempt(
+    specs: Sequence[Spec], execution: Execution, progress: Callable[[], Progress]
+) -> list[Outcome]:
+    """Run one run, or several as a stack."""
+    execution = replace(execution, stacked=len(specs) > 1)
+
+    def course(spec: Spec) -> Course[Result]:
+        return (yield from Job(spec, execution).course(progress()))
+
+    # Every process takes its locks in the same order, so that none waits for another in a ring.
+    order = sorted(range(len(specs)), key=lambda n: (specs[n].seed, json.dumps(specs[n].config())))
+    with execution.applied():
+        ended = dict(zip(order, together([course(specs[n]) for n in order]), strict=True))
+    return [_outcome(spec, ended[number], progress()) for number, spec in enumerate(specs)]
+
+
+def _outcome(spec: Spec, ended: Result | Exception, progress: Progress) -> Outcome:
+    if isinstance(ended, Result):
+        return Outcome(spec, ended)
+    if isinstance(ended, ClbenchError):
+        progress.message(f"{spec.label} failed: {ended}")
+        return Outcome(spec, error=str(ended))
+    progress.message(f"{spec.label} failed:\n{''.join(traceback.format_exception(ended))}")
+    return Outcome(spec, error=f"{type(ended).__name__}: {ended}")

@@ -4,13 +4,14 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import filelock
 
 from clbench import checkpoint, results
-from clbench.engine.process import thread_count, tuned_process
+from clbench.engine.driver import alone
+from clbench.engine.work import Course
 from clbench.errors import ClbenchError, Diverged
 from clbench.execution import Execution
 from clbench.files import path_safe, unwritable
@@ -87,15 +88,15 @@ class Job:
         return learner
 
     def execute(self, progress: Progress) -> Result:
+        with self.execution.applied():
+            return alone(self.course(progress))
+
+    def course(self, progress: Progress) -> Course[Result]:
         if result := self.stored():
             progress.message(f"{self.spec.label}: already done, in {self.folder}")
             return result
         with self.lock(progress), explained_exhaustion(self.spec.label):
-            if result := self.stored():
-                return result
-            tuning = nullcontext() if self.execution.engine == "reference" else tuned_process()
-            with thread_count(self.execution.threads), tuning:
-                return self._train(progress)
+            return self.stored() or (yield from self._training(progress))
 
     @contextmanager
     def lock(self, progress: Progress) -> Iterator[None]:
@@ -114,7 +115,7 @@ class Job:
         finally:
             lock.release()
 
-    def _train(self, progress: Progress) -> Result:
+    def _training(self, progress: Progress) -> Course[Result]:
         trainer = self._resumed_trainer(progress)
         run = trainer.run
         # Without a checkpoint, stored rows are trained again. They stay until then.
@@ -127,6 +128,7 @@ class Job:
         def after_visit() -> None:
             if self.resumable and run.visit < len(run.order):
                 self._save(checkpoint.NAME, trainer)
+                checkpoint.remove_phase_files(self.folder)
             if run.visit < self.visits:
                 record_progress()
 
@@ -136,7 +138,7 @@ class Job:
             if run.visit == self.visits:
                 trainer.score_row(full=True)
             with self._logging(trainer):
-                trainer.train(self.visits, after_visit)
+                yield from trainer.training(self.visits, after_visit)
             if self.execution.keep_model:
                 name = checkpoint.model_name(run.visit)
                 self._save(name, trainer, displacement=trainer.displacement)
@@ -150,10 +152,13 @@ class Job:
         result = self._write(trainer, "finished" if run.visit == len(run.order) else "stopped")
         if result.status == "finished":
             (self.folder / checkpoint.NAME).unlink(missing_ok=True)
+            checkpoint.remove_phase_files(self.folder)
         return result.first(self.visits)
 
     def _resumed_trainer(self, progress: Progress) -> Trainer:
-        trainer = Trainer(Learner(self.spec, self.curriculum, self.execution), progress)
+        trainer = Trainer(
+            Learner(self.spec, self.curriculum, self.execution), progress, self.folder
+        )
         if (self.folder / checkpoint.NAME).exists():
             snapshot, history = checkpoint.read(self.folder / checkpoint.NAME)
             trainer.learner.restore(snapshot)

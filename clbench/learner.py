@@ -12,10 +12,12 @@ from torch import nn
 from clbench import settings, snapshot
 from clbench.active_run import Run
 from clbench.engine.compaction import view_of
+from clbench.engine.driver import alone
 from clbench.engine.layers import fast_layers
-from clbench.engine.loop import require_finite, train
+from clbench.engine.loop import require_finite
 from clbench.engine.plan import Plan, plan
 from clbench.engine.update import OptimizerState
+from clbench.engine.work import Course, Shelf, Work
 from clbench.errors import Refused
 from clbench.execution import Execution
 from clbench.memory import require_room
@@ -40,12 +42,16 @@ class Watcher:
 
     def phase_ended(self, phase: Phase, trace: Trace) -> None: ...
 
+    def shelf(self, phase_number: int) -> Shelf | None:
+        """Return where this visit's phase keeps its state, if it is saved while under way."""
+        return None
+
 
 class Learner:
     def __init__(
         self, spec: Spec, curriculum: Curriculum, execution: Execution, *, rehearsal: bool = False
     ) -> None:
-        self.spec = spec
+        self.spec, self.stacked = spec, execution.stacked
         self.strategies = fresh_strategies(spec)
         self._settings = {name: settings.values(s) for name, s in self.strategies.items()}
         self.optimizer_states: dict[str, OptimizerState] = {}
@@ -87,6 +93,9 @@ class Learner:
 
     def learn(self, watcher: Watcher) -> int:
         """Train the next visit, and return the number of steps that it took."""
+        return alone(self.learning(watcher))
+
+    def learning(self, watcher: Watcher) -> Course[int]:
         run, steps = self.run, 0
         task = run.tasks[run.order[run.visit]]
         name, owner = self._owner("learn")
@@ -97,7 +106,7 @@ class Learner:
         else:
             name, owner = self._owner("phases")
             for number, phase in enumerate(self._drawn(name, lambda: owner.phases(run, task))):
-                steps += self._train(phase, number, watcher)
+                steps += yield from self._training(phase, number, watcher)
         run.visit += 1
         return steps
 
@@ -126,19 +135,19 @@ class Learner:
         phases = self._drawn(name, lambda: owner.phases(self.run, task))
         return [term for number, phase in enumerate(phases) for term in self._terms(phase, number)]
 
-    def _train(self, phase: Phase, number: int, watcher: Watcher) -> int:
+    def _training(self, phase: Phase, number: int, watcher: Watcher) -> Course[int]:
         run = self.run
         if run.rehearsal:
             phase = dataclasses.replace(phase, steps=min(phase.steps, _REHEARSED_STEPS))
         terms = self._terms(phase, number)
-        chosen = plan(run.model, phase, terms, fast=run.fast)
+        shelf = watcher.shelf(number)
+        chosen = plan(run.model, phase, terms, fast=run.fast, stack=self.stacked and not shelf)
         state = OptimizerState()
         if phase.carry_optimizer:
             state = self.optimizer_states.setdefault(phase.name, state)
         watcher.phase_started(phase, chosen)
-        with self._seeded(f"training/{number}"):
-            batches = run.batch_generator(number)
-            trace = train(run.model, phase, terms, chosen, batches, state, watcher.stepped)
+        streams = run.batch_generator(number), run.streams, (f"training/{number}", run.visit)
+        trace = yield Work(run.model, phase, terms, chosen, state, *streams, watcher.stepped, shelf)
         for name, strategy in self.strategies.items():
             with self._hook(name, f"consolidate/{number}"):
                 strategy.consolidate(run, phase, trace)

@@ -20,6 +20,8 @@ class Modulator(nn.Module):
     axes: Mapping[str, Axes] = {}
     stabilised: bool = False
     """Whether penalties cover this module's parameters."""
+    static: bool = False
+    """As for a network."""
 
     def gates(self, task: TaskId) -> dict[str, Tensor]:
         return {}
@@ -30,6 +32,8 @@ class Modulator(nn.Module):
 
 class FixedGates(Modulator):
     """Binary gates that never change: for each layer, a boolean (tasks, units) table."""
+
+    static = True
 
     def __init__(self, live: Mapping[str, Tensor]) -> None:
         super().__init__()

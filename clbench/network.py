@@ -81,5 +81,9 @@ class Network(nn.Module):
     """Whether `forward` looks at `context.task`."""
     mixes_tasks: bool = False
     """Whether `forward` accepts gates and inputs that have a row for each example."""
+    static: bool = False
+    """Whether `forward` always does the same work on the device, so a CUDA graph can replay it."""
+    stackable: bool = False
+    """Whether `torch.func.vmap` can run `forward`, whose only randomness is `nn.Dropout`."""
     normalises_units: bool = False
     """Whether `forward` normalises across units other than through a `torch.nn` layer."""

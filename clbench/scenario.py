@@ -62,6 +62,9 @@ class Scenario(Plugin, ABC):
     curve_every: int = option(
         0, "Record a learning curve, with a point every so many steps.", ge=0, protocol=False
     )
+    checkpoint_every: int = option(
+        0, "Also checkpoint within a task, every so many steps.", ge=0, identity=False
+    )
 
     card: ClassVar[Path | None] = None
     """A TOML file with this scenario's tuned values and published numbers."""

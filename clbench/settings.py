@@ -99,7 +99,7 @@ def recorded(plugin: Any) -> dict[str, Any]:
     """Return the settings as `run.json` holds them."""
     found = {}
     for name, value in values(plugin).items():
-        if not options(plugin)[name].identity and not isinstance(value, str | Path | None):
+        if not options(plugin)[name].identity and not isinstance(value, str | int | Path | None):
             value = "<Python objects>"  # Data sets, which serialising might read through.
         try:
             found[name] = (

@@ -37,6 +37,9 @@ class Task(ABC):
     index: int = 0
     head: range | None = None
     """The network outputs that this task uses, if not all of them."""
+    static: bool = False
+    """Whether `sample` and `loss` always do the same work on the device, drawing only from the
+    generator that they are given. CUDA graphs and stacking need it."""
     rewarded: ClassVar[bool] = False
     """Whether it learns on-policy from rewards, so that it has no labels to store or replay."""
 

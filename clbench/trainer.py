@@ -4,10 +4,13 @@ import copy
 import dataclasses
 import math
 from collections.abc import Callable
+from pathlib import Path
 
 from torch import Tensor
 
+from clbench.checkpoint import PhaseFile
 from clbench.engine.plan import Plan
+from clbench.engine.work import Course, Shelf
 from clbench.history import History
 from clbench.learner import Learner, Watcher
 from clbench.phase import Phase, Step, Trace
@@ -33,7 +36,8 @@ class Progress:
 
 
 class Trainer(Watcher):
-    def __init__(self, learner: Learner, progress: Progress) -> None:
+    def __init__(self, learner: Learner, progress: Progress, folder: Path) -> None:
+        self.folder = folder
         self.learner, self.run, self.progress = learner, learner.run, progress
         self.untrained = copy.deepcopy(self.run.model)
         self.history = History()
@@ -43,7 +47,7 @@ class Trainer(Watcher):
         """Takes a name, a value and the number of steps so far."""
         self._fraction, self._steps = 0.0, 0
 
-    def train(self, visits: int, after_visit: Callable[[], None] = lambda: None) -> None:
+    def training(self, visits: int, after_visit: Callable[[], None]) -> Course[None]:
         """Go on until `visits` are finished. The last row is always measured in full."""
         if self.run.visit and self.run.visit < visits and not self._is_due(self.run.visit):
             # An unbroken run would not have measured the row at which this one was stopped.
@@ -54,7 +58,7 @@ class Trainer(Watcher):
             self._fraction, self.displacement = 0.0, {}
             self.history.distances.append(0.0)
             with self.history.timed("train_seconds"):
-                steps = self.learner.learn(self)
+                steps = yield from self.learner.learning(self)
             self.history.timing["steps"] += steps
             self.score_row(full=self.run.visit == visits or self._is_due(self.run.visit))
             after_visit()
@@ -99,6 +103,12 @@ class Trainer(Watcher):
             curve = {"after_task": self.run.visit + 1, "phase": phase.name}
             self.history.curves.append(curve | {"steps": [], "scores": []})
             self._add_point(Step(self.run.model, phase, -1, self.run.generator("unused")))
+
+    def shelf(self, phase_number: int) -> Shelf | None:
+        every = self.run.scenario.checkpoint_every
+        if not every or not all(s.resumable for s in self.learner.strategies.values()):
+            return None
+        return PhaseFile(self.folder, self.run.visit, phase_number, every, self.history.curves)
 
     def phase_ended(self, phase: Phase, trace: Trace) -> None:
         self.displacement = trace.displacement

@@ -21,12 +21,14 @@ TINY = "--scenario pdigits20 --set steps=20 --set hidden=80 --set n_tasks=4 --de
 EXACT = {"steps": 6, "hidden": 80, "n_tasks": 4, "dropout": 0, "input_dropout": 0, "batch_size": 16}
 
 
-def learner_of(strategy, scenario="pdigits20", settings=(), *, engine="auto", seed=0, **where):
+def learner_of(
+    strategy, scenario="pdigits20", settings=(), *, engine="auto", seed=0, stacked=False, **where
+):
     """Return a learner in float64, and on `pdigits20` tiny and without dropout."""
     given = (EXACT if scenario == "pdigits20" else {}) | dict(settings)
     spec = Resolver(scenario, strategy).resolve(given, seed)
     execution = Execution.choose(engine=engine, **{"device": "cpu"} | where)
-    execution = replace(execution, dtype=torch.float64)
+    execution = replace(execution, dtype=torch.float64, stacked=stacked)
     learner = Learner(spec, Job(spec, execution).curriculum, execution)
     if scenario == "cognitive20-rl":
         # An untrained policy always breaks fixation, so its reward would never vary.

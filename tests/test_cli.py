@@ -19,7 +19,7 @@ from clbench import plugins
 def test_a_grid_writes_the_standard_files(cli):
     ended = cli(f"run {TINY} --strategy finetune --strategy xdg+si --seeds 2 --set si.c=0.3")
     assert ended.code == 0
-    assert "compaction on" in ended.err
+    assert "engine, train phase: compaction, fused update" in ended.err
     assert "task 4/4" in ended.err
     results = clbench.load("results/runs")
     assert [(r.strategy, r.seed) for r in results] == [

@@ -236,3 +236,22 @@ def test_a_stopped_tensorboard_log_goes_on(run):
     assert log.Scalars("score/average")[-1].value == pytest.approx(
         result.metrics["average_accuracy"]
     )
+
+
+@pytest.mark.parametrize("name", ["xdg+si", "progress-compress"])
+@pytest.mark.parametrize("writes", [3, 7, 11])
+def test_a_checkpoint_within_a_task_skips_its_steps(run, monkeypatch, name, writes):
+    settings = {"checkpoint_every": 8, "curve_every": 5, "n_tasks": 3, "reset_optimizer": False}
+    steps, usual = [], clbench.Classification.draw
+    monkeypatch.setattr(clbench.Classification, "draw", lambda *a: steps.append(a[1]) or usual(*a))
+    whole = run(name, settings=settings | {"checkpoint_every": 0}, out="whole")
+    unbroken = steps.count(64)
+    with monkeypatch.context() as patch:
+        fill_disk(patch, writes)
+        with pytest.raises(ClbenchError):
+            run(name, settings=settings, out="broken")
+    resumed = run(name, settings=settings, out="broken")
+    assert steps.count(64) - 2 * unbroken <= 8 + 4  # One interval, and a second rehearsal.
+    assert resumed.matrix.equals(whole.matrix)
+    assert resumed.record["curves"] == whole.record["curves"]
+    assert not list(resumed.folder.glob("checkpoint*"))

@@ -23,6 +23,9 @@ def run(
     out: options.Out = options.DEFAULT_OUT,
     threads: options.Threads = None,
     jobs: options.Jobs = 1,
+    stack: Annotated[
+        int | None, Option(min=1, help="Seeds or strengths in one stack: 8 on a GPU, 1 on a CPU.")
+    ] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
@@ -55,7 +58,7 @@ def run(
         return
     choices = {"out": out, "data_dir": data_dir, "device": device, "engine": engine}
     extras = {"threads": threads, "keep_model": keep_model, "tensorboard": tensorboard}
-    outcomes = launch(specs, {**choices, **extras}, jobs, scheduler)
+    outcomes = launch(specs, {**choices, **extras}, jobs, scheduler, stack)
     display.show_outcomes(outcomes)
     if any(outcome.error for outcome in outcomes):
         raise Exit(1)

@@ -1,60 +1,62 @@
 """The penalty, the optimiser and the path integral in one pass over memory, on the CPU."""
 
-from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from clbench.engine.compaction import View
 from clbench.engine.jit import Array, kernel
-from clbench.engine.update import OptimizerState, Update
+from clbench.engine.update import Update
 from clbench.optimizers import Adam
-from clbench.phase import Phase, Step
-from clbench.terms import Term
+from clbench.phase import Step
 
 
 class FusedUpdate(Update):
     """Gives the result of `Update` under Adam or SGD."""
 
-    def __init__(
-        self, view: View, phase: Phase, terms: Sequence[Term], state: OptimizerState
-    ) -> None:
-        super().__init__(view, phase, terms, state)
-        self.buffers: dict[str, list[Any]] = {}
-        for name, parameter in self.parameters.items():
-            # An edit must see the penalty, so then it is added before the kernel.
-            stiffness, anchor = ({} if self.edits else self.springs).get(name, (None, None))
-            m, v = state.moments[name] or (None, None)
-            tensors = parameter, m, v, stiffness, anchor, self.gradient_integral.get(name)
-            self.buffers[name] = [None if t is None else _memory(t) for t in tensors]
-
     def apply(self, step: Step, task_gradients: dict[str, Tensor]) -> None:
         self.state.steps += 1
         if self.edits:
             self._penalise_and_edit(step)
-        size, rest = self.optimizer.learning_rate, [0.0] * 5
-        if isinstance(adam := self.optimizer, Adam):
-            size, epsilon = adam.constants(self.state.steps)
-            rest = [epsilon, adam.beta1, 1 - adam.beta1, adam.beta2, 1 - adam.beta2]
+        self.move(step, task_gradients)
+
+    def tensors(self, name: str) -> tuple[Tensor | None, ...]:
+        # An edit must see the penalty, so then it is added before the kernel.
+        stiffness, anchor = ({} if self.edits else self.springs).get(name, (None, None))
+        m, v = self.state.moments[name] or (None, None)
+        return self.parameters[name], m, v, stiffness, anchor, self.gradient_integral.get(name)
+
+    def constants(self, t: int) -> list[float]:
+        if not isinstance(adam := self.optimizer, Adam):
+            return [self.optimizer.learning_rate, *[0.0] * 5]
+        return [*adam.constants(t), adam.beta1, 1 - adam.beta1, adam.beta2, 1 - adam.beta2]
+
+    @cached_property
+    def arrays(self) -> dict[str, list[Any]]:
+        return {
+            n: [t if t is None else _memory(t) for t in self.tensors(n)] for n in self.parameters
+        }
+
+    def move(self, step: Step, task_gradients: dict[str, Tensor]) -> None:
+        size, *rest = self.constants(self.state.steps)
         for name, parameter in self.parameters.items():
-            gradient = _laid_out_like(parameter, step.gradients[name])
-            own = gradient
+            gradient = own = _memory(laid_out_like(parameter, step.gradients[name]))
             if self.gradient_integral and task_gradients[name] is not step.gradients[name]:
-                own = _laid_out_like(parameter, task_gradients[name])
+                own = _memory(laid_out_like(parameter, task_gradients[name]))
             constants = np.array([size * step.rate, *rest], gradient.dtype)
-            _update(gradient, own, constants, *self.buffers[name])
+            _update(gradient, own, constants, *self.arrays[name])
 
 
 def _memory(tensor: Tensor) -> Array:
     return tensor.detach().as_strided((tensor.numel(),), (1,)).numpy()
 
 
-def _laid_out_like(parameter: Tensor, gradient: Tensor) -> Array:
-    if gradient.stride() != parameter.stride():
-        gradient = torch.empty_like(parameter).copy_(gradient)
-    return _memory(gradient)
+def laid_out_like(parameter: Tensor, gradient: Tensor) -> Tensor:
+    if gradient.stride() == parameter.stride():
+        return gradient
+    return torch.empty_like(parameter).copy_(gradient)
 
 
 @kernel

@@ -1,44 +1,45 @@
 """The one training loop."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
-from clbench.engine.compaction import view_of
-from clbench.engine.fused import FusedUpdate
+from clbench.engine.compaction import View, view_of
+from clbench.engine.graph import replayed
 from clbench.engine.layers import fast_layers
-from clbench.engine.plan import Plan
-from clbench.engine.update import OptimizerState, Update
+from clbench.engine.partway import Partway
+from clbench.engine.update import Update
+from clbench.engine.work import Work, update_for
 from clbench.errors import ClbenchError, Diverged
 from clbench.model import Model
 from clbench.phase import Phase, Step, Trace
-from clbench.terms import Edit, ExtraLoss, Term
+from clbench.terms import Edit, ExtraLoss
 
 # Reading the loss makes the host wait for a GPU.
 _STEPS_BETWEEN_CHECKS = 200
 
 
-def train(
-    model: Model,
-    phase: Phase,
-    terms: Sequence[Term],
-    plan: Plan,
-    generator: torch.Generator,
-    state: OptimizerState,
-    after_step: Callable[[Step], None],
-) -> Trace:
-    """Run one phase. `generator` draws its batches, and the global generator its dropout."""
-    view = view_of(model, phase.task.index, compact=plan.compaction.used)
-    extra_losses = [term for term in terms if isinstance(term, ExtraLoss)]
-    edits = [term for term in terms if isinstance(term, Edit)]
-    dropout, products = plan.cheap_dropout.used, plan.sparse_products.used
-    with _freezing(view.model, phase), fast_layers(view.model, dropout=dropout, products=products):
-        update = (FusedUpdate if plan.fused_update else Update)(view, phase, terms, state)
-        rate, steps = 1.0, 0
-        while steps < phase.steps:
-            step = Step(view.model, phase, steps, generator, rate)
+def train(work: Work) -> Trace:
+    """Run one phase. The global generator, which is seeded for it, draws its dropout."""
+    phase, plan = work.phase, work.plan
+    view = view_of(work.model, phase.task.index, compact=plan.compaction.used)
+    extra_losses = [term for term in work.terms if isinstance(term, ExtraLoss)]
+    edits = [term for term in work.terms if isinstance(term, Edit)]
+    with (
+        work.streams.globally(*work.purpose),
+        freezing(view.model, phase),
+        fast_layers(
+            view.model, dropout=plan.cheap_dropout.used, products=plan.sparse_products.used
+        ),
+    ):
+        update = update_for(view, work)
+        partway = Partway(work, update)
+        steps, rate = partway.resume()
+
+        def take(index: int) -> list[Step]:
+            step = Step(view.model, phase, index, work.batches, rate)
             for edit in edits:
                 if edit.before:
                     edit.before(step)
@@ -47,12 +48,24 @@ def train(
                 if edit.after:
                     with torch.no_grad():
                         edit.after(step)
-            rate, steps = step.rate, steps + 1
+            return [step]
+
+        indices, start = range(steps, phase.steps), update.state.steps - steps
+        for (step,) in (
+            replayed(take, indices, [work.batches]) if plan.cuda_graph else map(take, indices)
+        ):
+            rate, steps = step.rate, step.index + 1
             if steps % _STEPS_BETWEEN_CHECKS == 0:
                 require_finite([step.loss.value], phase.task.name)
-            after_step(step)
+            work.after_step(step)
             if phase.until and phase.until(step):
                 break
+            partway.save_if_due(steps, rate)
+        update.state.steps = start + steps
+    return finish(view, update, phase, steps)
+
+
+def finish(view: View, update: Update, phase: Phase, steps: int) -> Trace:
     require_finite(list(view.model.parameters()), phase.task.name)
     view.write_back()
     return update.trace(steps)
@@ -75,7 +88,7 @@ def _differentiate(step: Step, extras: list[ExtraLoss], update: Update) -> dict[
 
 
 @contextmanager
-def _freezing(model: Model, phase: Phase) -> Iterator[None]:
+def freezing(model: Model, phase: Phase) -> Iterator[None]:
     """Freeze the parameters that a phase leaves out, until it ends."""
     parameters = dict(model.named_parameters())
     trained = set(parameters if phase.parameters is None else phase.parameters)

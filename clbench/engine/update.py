@@ -111,6 +111,15 @@ class Update:
             self.reward_integral[name] += change * gain
             self.reward_magnitude[name] += (change * gain).abs()
 
+    def running_sums(self) -> dict[str, Tensor]:
+        """Return what the steps so far have gathered, besides the parameters."""
+        sums = {
+            f"moment{i} {n}": m for n, own in self.state.moments.items() for i, m in enumerate(own)
+        }
+        for kind in ("gradient_integral", "reward_integral", "reward_magnitude"):
+            sums |= {f"{kind} {name}": part for name, part in getattr(self, kind).items()}
+        return sums
+
     @torch.no_grad()
     def trace(self, steps: int) -> Trace:
         displacement = {name: p - self.start[name] for name, p in self.parameters.items()}

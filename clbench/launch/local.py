@@ -18,33 +18,35 @@ from clbench.grid import Outcome, attempt
 from clbench.spec import Spec
 
 
-def run_in_processes(specs: Sequence[Spec], execution: Execution, jobs: int) -> list[Outcome]:
+def run_in_processes(
+    stacks: Sequence[list[Spec]], execution: Execution, jobs: int
+) -> list[list[Outcome]]:
     method = "forkserver" if sys.platform == "linux" else "spawn"
     context: Any = multiprocessing.get_context(method)
     context.set_forkserver_preload([__name__])
     free = [_share(execution, slot, jobs) for slot in range(jobs)]
-    waiting = list(enumerate(specs))
+    waiting = list(enumerate(stacks))
     running: dict[Any, tuple[int, Any, Execution]] = {}
     outcomes = {}
     try:
         while waiting or running:
             while waiting and free:
-                (number, spec), share = waiting.pop(0), free.pop(0)
+                (number, specs), share = waiting.pop(0), free.pop(0)
                 receiver, sender = context.Pipe(duplex=False)
-                process = context.Process(target=_work, args=(spec, share, sender))
+                process = context.Process(target=_work, args=(specs, share, sender))
                 process.start()
                 sender.close()
                 running[receiver] = number, process, share
             for receiver in wait(list(running)):
                 number, process, share = running.pop(receiver)
-                outcomes[number] = _collect(specs[number], process, receiver)
+                outcomes[number] = _collect(stacks[number], process, receiver)
                 free.append(share)
     finally:
         for _, process, _ in running.values():
             process.terminate()
         for _, process, _ in running.values():
             process.join()
-    return [outcomes[number] for number in range(len(specs))]
+    return [outcomes[number] for number in range(len(stacks))]
 
 
 def _share(execution: Execution, slot: int, jobs: int) -> Execution:
@@ -55,23 +57,24 @@ def _share(execution: Execution, slot: int, jobs: int) -> Execution:
     return replace(execution, threads=threads, device=device)
 
 
-def _collect(spec: Spec, process: Any, receiver: Any) -> Outcome:
+def _collect(specs: list[Spec], process: Any, receiver: Any) -> list[Outcome]:
     try:
-        return Outcome(spec, *receiver.recv())
+        return [Outcome(spec, *own) for spec, own in zip(specs, receiver.recv(), strict=True)]
     except EOFError:
         process.join()
-        return Outcome(spec, error=f"its process ended with status {process.exitcode}")
+        error = f"its process ended with status {process.exitcode}"
+        return [Outcome(spec, error=error) for spec in specs]
     finally:
         process.join()
         receiver.close()
 
 
-def _work(spec: Spec, execution: Execution, sender: Connection) -> None:
+def _work(specs: list[Spec], execution: Execution, sender: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C, and sends SIGTERM.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    outcome = attempt(spec, execution, ConsoleProgress(shared=True))
-    sender.send((outcome.result, outcome.error))
+    outcomes = attempt(specs, execution, lambda: ConsoleProgress(shared=True))
+    sender.send([(outcome.result, outcome.error) for outcome in outcomes])
 
 
 def _stop_with_parent() -> None:

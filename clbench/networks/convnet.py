@@ -27,7 +27,7 @@ class ConvNet(Network):
     Weights start normal with variance 1 / fan-in, and biases at zero.
     """
 
-    mixes_tasks = True
+    mixes_tasks = static = stackable = True
 
     def __init__(self, shape: Sequence[int], channels: Sequence[int], outputs: int) -> None:
         super().__init__()

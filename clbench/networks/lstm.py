@@ -19,6 +19,7 @@ class LSTM(Network):
     """
 
     input_blocks = 4
+    static = True
     encoder: Tensor
 
     def __init__(
@@ -64,9 +65,7 @@ def _read(h: Tensor, weight: Tensor, bias: Tensor, examples: int) -> Tensor:
 
 def _unroll(x: Tensor, weights: list[Tensor]) -> list[Tensor]:
     """Return h over time, in pieces. Opening steps that all examples share are computed once."""
-    shared = 0
-    if x.is_cpu and x.shape[1] > 1:  # On a GPU, counting them would make the host wait.
-        shared = int((x == x[:, :1]).flatten(1).all(1).cumprod(0)[:-1].sum())
+    shared = _shared_steps(x)
     state = [x.new_zeros(1, 1, weights[1].shape[1])] * 2
     pieces = []
     for part in (x[:shared, :1], x[shared:]) if shared else (x,):
@@ -75,3 +74,9 @@ def _unroll(x: Tensor, weights: list[Tensor]) -> list[Tensor]:
         h, *state = torch.lstm(part, state, weights, True, 1, 0.0, training, False, False)
         pieces.append(h)
     return pieces
+
+
+def _shared_steps(x: Tensor) -> int:
+    if not x.is_cpu or x.shape[1] == 1:  # On a GPU, counting them would make the host wait.
+        return 0
+    return int((x == x[:, :1]).flatten(1).all(1).cumprod(0)[:-1].sum())

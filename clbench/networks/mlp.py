@@ -14,7 +14,7 @@ class MLP(Network):
     Weights start uniform in +-1/sqrt(fan-in), and biases at zero.
     """
 
-    mixes_tasks = True
+    mixes_tasks = static = stackable = True
 
     def __init__(
         self,

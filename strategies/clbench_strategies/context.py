@@ -24,6 +24,8 @@ class ContextSignal(Strategy):
 
 
 class Projection(Modulator):
+    static = True
+
     def __init__(self, run: Run, signal: ContextSignal) -> None:
         super().__init__()
         self.height, self.stabilised = signal.height, signal.stabilised

@@ -15,6 +15,7 @@ from clbench_scenarios.cognitive.trials import (
     STEP_MS,
     Trials,
     Value,
+    constant,
     opposite,
 )
 
@@ -61,13 +62,13 @@ def decision(
     if len(judged) == LOCATIONS:
         # Any level but the one that cancels the first location's, which would leave no answer.
         level[1] = (levels - 1 - level[0] + trials.integer(1, levels)) % levels
-    difference = torch.tensor(DIFFERENCES, device=trials.device)[torch.stack(level)]
+    difference = constant(DIFFERENCES, trials.device)[torch.stack(level)]
     for location in shown:
         mean = trials.uniform(0.8, 1.2)
         trials.show(first, location, ONSET, first_off, mean + difference[location])
         trials.show(second, location, second_on, second_off, mean - difference[location])
 
-    first_is_stronger = difference[list(judged)].sum(0) > 0
+    first_is_stronger = torch.stack([difference[location] for location in judged]).sum(0) > 0
     respond = torch.where(first_is_stronger, first, second)
     return trials.finish(cue_off=second_off, respond=respond, respond_from=second_off)
 

@@ -61,6 +61,7 @@ class RewardedTask(CognitiveTask):
     scenario: "Cognitive20RL"
 
     rewarded = True
+    static = False
 
     def logits(self, outputs: Tensor) -> Tensor:
         return outputs[..., :-1]

@@ -33,6 +33,8 @@ class CognitiveTask(Task):
     name: str
     family: Family
 
+    static = True
+
     def sample(self, size: int, generator: torch.Generator, predict: Predict) -> Batch:
         return self.family(Trials(size, generator))
 

@@ -4,7 +4,7 @@ Times are in milliseconds. Each value is a tensor with one entry per trial, or o
 """
 
 import math
-from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -41,6 +41,12 @@ def tuning() -> Tensor:
     return _PEAK * torch.block_diag(*[motion] * LOCATIONS, torch.ones(1, _FIXATION_UNITS))
 
 
+@cache
+def constant(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """Copying to a GPU makes the host wait, so each table goes there once."""
+    return torch.tensor(values, device=device)
+
+
 def opposite(direction: Tensor) -> Tensor:
     return (direction + DIRECTIONS // 2) % DIRECTIONS
 
@@ -60,8 +66,8 @@ class Trials:
         drawn = torch.randint(count, (self.size,), generator=self.generator, device=self.device)
         return start + step * drawn
 
-    def one_of(self, choices: Sequence[float]) -> Tensor:
-        return torch.tensor(choices, device=self.device)[self.integer(0, len(choices))]
+    def one_of(self, choices: tuple[float, ...]) -> Tensor:
+        return constant(choices, self.device)[self.integer(0, len(choices))]
 
     def uniform(self, low: float, high: float) -> Tensor:
         return torch.empty(self.size, device=self.device).uniform_(

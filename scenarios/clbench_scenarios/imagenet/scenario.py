@@ -84,7 +84,7 @@ class ImageNet32Split(Scenario):
         layout: Literal["task", "domain"] = "task" if self.heads == "per-task" else "domain"
         tasks = tasks_of_classes(*examples, groups, layout, torch.Tensor.float)
         for task in tasks:
-            task.transform = partial(features, task.train.rows)
+            task.transform, task.static = partial(features, task.train.rows), False
         if any(len(s.labels) != n for s, n in zip(sources, OFFICIAL_SIZES.values(), strict=False)):
             departures.append(f"{len(train.labels):,} other images stand in for ImageNet32")
         digest = "-".join([*(source.digest for source in sources), recipe])

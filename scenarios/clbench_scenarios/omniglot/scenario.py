@@ -93,7 +93,7 @@ class Drawings:
         everything = Examples.of(torch.arange(len(self.labels)), self.labels).to(device)
         is_scored = (everything.rows >= self.scored.start) & (everything.rows < self.scored.stop)
         train, scored = everything.subset(~is_scored), everything.subset(is_scored)
-        return Classification(name, train, scored, self.render, head)
+        return Classification(name, train, scored, self.render, head, static=True)
 
     def render(self, examples: Tensor) -> Tensor:
         images = self.images.index_select(0, self.sources[examples]).float().div_(255)

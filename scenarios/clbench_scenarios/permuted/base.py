@@ -57,7 +57,9 @@ class PermutedDigits(Scenario):
             order = torch.randperm(self.pixels, generator=streams.host("permutation", index))
             transform = partial(permute, order.to(streams.device), shift, scale)
             head = range(10 * index, 10 * index + 10) if self.heads == "per-task" else None
-            tasks.append(Classification(f"task_{index + 1}", train, scored, transform, head))
+            tasks.append(
+                Classification(f"task_{index + 1}", train, scored, transform, head, static=True)
+            )
         return Curriculum(tasks, fingerprint)
 
     def build_network(self, tasks: Sequence[Task]) -> nn.Module:

@@ -26,7 +26,7 @@ def tasks_of_classes(
         own = [examples.of_classes(classes, first_label) for examples in (train, scored)]
         head = range(start, start + len(classes)) if setting == "task" else None
         name = names[len(tasks)] if names else f"task_{len(tasks) + 1}"
-        tasks.append(Classification(name, own[0], own[1], transform, head))
+        tasks.append(Classification(name, own[0], own[1], transform, head, static=True))
     return tasks
 
 

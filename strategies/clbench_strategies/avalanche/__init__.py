@@ -13,7 +13,6 @@ __all__ = [
     "EWC",
     "GEM",
     "MAS",
-    "MIR",
     "GDumb",
     "LwF",
     "Naive",
@@ -82,14 +81,6 @@ class Replay(AvalancheStrategy):
 @dataclass
 class GDumb(Replay):
     """Avalanche's GDumb, which retrains from scratch on its buffer alone."""
-
-
-@dataclass
-class MIR(Replay):
-    """Avalanche's maximally interfered retrieval."""
-
-    subsample: int = option(50, "Stored examples that are ranked in each step.", ge=1)
-    batch_size_mem: int = option(10, "Stored examples used per step.", ge=1)
 
 
 @dataclass

@@ -1,0 +1,57 @@
+"""A phase, with all that the engine needs to train it."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from clbench.engine.compaction import View
+from clbench.engine.fused import FusedUpdate
+from clbench.engine.plan import Plan
+from clbench.engine.update import OptimizerState, Update
+from clbench.model import Model
+from clbench.phase import Phase, Step, Trace
+from clbench.streams import Streams
+from clbench.terms import Term
+
+T = TypeVar("T")
+
+
+class Shelf(Protocol):
+    """Keeps the state of a phase that is under way."""
+
+    every: int
+
+    def get(self) -> dict[str, Tensor] | None: ...
+
+    def put(self, state: dict[str, Tensor]) -> None: ...
+
+
+@dataclass
+class Work:
+    model: Model
+    phase: Phase
+    terms: Sequence[Term]
+    plan: Plan
+    state: OptimizerState
+    batches: torch.Generator
+    streams: Streams
+    purpose: tuple[str, int]
+    """The name and the visit of the stream for dropout."""
+    after_step: Callable[[Step], None]
+    shelf: Shelf | None = None
+
+
+Course = Generator[Work, Trace, T]
+"""Code that yields each phase to be trained, so that several runs can be trained together."""
+
+
+def update_for(view: View, work: Work) -> Update:
+    kind = FusedUpdate if work.plan.fused_update else Update
+    if work.plan.fused_update and work.streams.device.type == "cuda":
+        from clbench.engine.fused_gpu import TritonUpdate  # Triton comes only with CUDA builds.
+
+        kind = TritonUpdate
+    return kind(view, work.phase, work.terms, work.state)
