@@ -12,6 +12,7 @@ from .errors import Diverged as Diverged
 from .errors import MissingData as MissingData
 from .errors import Refused as Refused
 from .errors import require_extra as require_extra
+from .errors import unknown as unknown
 from .export import as_avalanche as as_avalanche
 from .export import to_avalanche as to_avalanche
 from .files import write_atomically as write_atomically
@@ -33,6 +34,7 @@ from .networks.mlp import MLP as MLP
 from .optimizers import SGD as SGD
 from .optimizers import Adam as Adam
 from .optimizers import Optimizer as Optimizer
+from .optimizers import RMSProp as RMSProp
 from .phase import Phase as Phase
 from .phase import Step as Step
 from .phase import Trace as Trace

@@ -167,6 +167,9 @@ def _notes(outcome: Outcome) -> list[str]:
     notes = [f"Not the published protocol: {text}." for text in result.record["departures"]]
     if outcome.spec.grids() and not outcome.spec.tuning:
         notes.append(f"{result.strategy}'s default strengths aren't tuned for this scenario.")
+    if not result.in_percent:
+        measure = result.record["measures"][0].replace("_", " ")
+        notes.append(f"Scores are raw means of {measure}. `clbench report` normalises them.")
     if result.record["sees_all_tasks"]:
         notes.append(f"{result.strategy} sees all tasks at once: it is an upper bound.")
     return notes

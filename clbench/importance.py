@@ -1,6 +1,6 @@
 """Means of per-example gradients: the diagonal Fisher and its relatives."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Literal
 
 import torch
@@ -42,13 +42,10 @@ def gradient_moment(
     def values(batch: Batch) -> Tensor:
         return objective(predict(batch.x), batch).reshape(len(batch.x), -1)
 
-    def batches() -> Iterator[Batch]:
-        for start in range(0, examples, chunk):
-            yield task.sample(min(chunk, examples - start), generator, predict)
-
     # cuDNN can't differentiate a recurrent layer that is in evaluation mode.
     with inference(view.model, dropout=dropout), torch.backends.cudnn.flags(enabled=False):
-        for batch in batches():
+        while seen < examples:
+            batch = task.sample(min(chunk, examples - seen), generator, predict)
             for name, part in powered_gradients(view.model, wanted, batch, values, power).items():
                 totals[name] += part
             seen += len(batch.x)

@@ -1,5 +1,7 @@
 """Rebuild a stored run's learner from the model that it kept."""
 
+import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +34,11 @@ def spec_of(result: Result, scenario: ScenarioLike | None = None) -> Spec:
                 f"{result.folder} was made by {name}, which isn't installed. If you trust it, "
                 "import its module first; on the command line, give --import."
             )
+    for key, value in result.config.items():
+        # Gymnasium, for one, imports the module in an id such as "module:Name".
+        modules = re.findall(r"([A-Za-z_][\w.]*):\w", str(value))
+        if key in result.record["protocol"] and any(name not in sys.modules for name in modules):
+            raise ClbenchError(f"{result.folder} has {key}={value}. Import that module first.")
     given = (
         result.config if scenario is None else {k: v for k, v in result.config.items() if "." in k}
     )

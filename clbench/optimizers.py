@@ -60,3 +60,22 @@ class Adam(Optimizer):
         v.mul_(self.beta2).addcmul_(gradient, gradient, value=1 - self.beta2)
         size, epsilon = self.constants(t)
         return (m / v.sqrt().add_(epsilon)).mul_(-size)
+
+
+@dataclass(frozen=True)
+class RMSProp(Optimizer):
+    """RMSProp in TensorFlow's form, with epsilon inside the square root."""
+
+    decay: float = 0.99
+    epsilon: float = 1e-10
+    annealed_over: float = math.inf
+    """The learning rate falls linearly, to reach zero after this many steps."""
+
+    moments = 1
+    elementwise = True
+
+    def change(self, parameter: Tensor, gradient: Tensor, moments: list[Tensor], t: int) -> Tensor:
+        (square,) = moments
+        square.mul_(self.decay).addcmul_(gradient, gradient, value=1 - self.decay)
+        rate = self.learning_rate * max(0, 1 - (t - 1) / self.annealed_over)
+        return (square + self.epsilon).rsqrt_().mul_(gradient).mul_(-rate)

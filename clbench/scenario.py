@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 
 from torch import nn
 
-from clbench.optimizers import SGD, Adam, Optimizer
+from clbench.optimizers import SGD, Adam, Optimizer, RMSProp
 from clbench.phase import Phase
 from clbench.settings import option
 from clbench.source import Plugin
@@ -16,7 +16,7 @@ from clbench.streams import Streams
 from clbench.task import Task
 
 Setting = Literal["task", "domain", "class"]
-OptimizerName = Literal["adam", "masse-adam", "sgd"]
+OptimizerName = Literal["adam", "masse-adam", "rmsprop", "sgd"]
 
 
 @dataclass
@@ -80,6 +80,8 @@ class Scenario(Plugin, ABC):
     def build_optimizer(self) -> Optimizer:
         if self.optimizer == "sgd":
             return SGD(self.learning_rate)
+        if self.optimizer == "rmsprop":
+            return RMSProp(self.learning_rate)
         return Adam(self.learning_rate, frozen_clock=self.optimizer == "masse-adam")
 
     def phase(self, task: Task) -> Phase:

@@ -37,6 +37,8 @@ class Task(ABC):
     index: int = 0
     head: range | None = None
     """The network outputs that this task uses, if not all of them."""
+    frames_per_step: int | None = None
+    """For a game, the frames behind one training batch. Reports draw scores against them."""
     static: bool = False
     """Whether `sample` and `loss` always do the same work on the device, drawing only from the
     generator that they are given. CUDA graphs and stacking need it."""

@@ -43,6 +43,9 @@ def test_a_built_in_scenario_keeps_the_contract(name, request, monkeypatch, tmp_
             "own.npz", x_train=noise[0], y_train=splits[0][1], x_test=noise[1], y_test=splits[1][1]
         )
         settings = {"data": "own.npz", "hidden": 16}
+    elif "unroll" in fields:
+        pytest.importorskip("gymnasium")
+        settings |= {"batch_size": 2, "unroll": 3, "episodes": 1, "time_limit": 4, "steps": 2}
     elif name == "avalanche":
         pytest.importorskip("avalanche")
         settings["benchmark"] = clbench.to_avalanche("pdigits20", settings={"n_tasks": 2})

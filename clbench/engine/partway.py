@@ -22,7 +22,10 @@ class Partway:
         """Return how many steps are already done, and the rate that they left."""
         if not (saved := self.work.shelf and self.work.shelf.get()):
             return 0, 1.0
-        for name, tensor in self._tensors().items():
+        tensors = self._tensors()
+        if any(name not in saved or saved[name].shape != t.shape for name, t in tensors.items()):
+            return 0, 1.0  # Another engine saved it, so the phase starts again.
+        for name, tensor in tensors.items():
             tensor.copy_(saved[name])
         for name, generator in self.generators.items():
             # A generator of another device has another size, and starts afresh.

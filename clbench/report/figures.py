@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from clbench.plotting import COLOURS, figure
 from clbench.published import comparable
 from clbench.report.groups import Comparison
+from clbench.results import Result
 
 _PANELS_PER_ROW = 3
 _MOST_NAMED_TASKS = 25
@@ -23,9 +25,9 @@ _MOST_NAMED_TASKS = 25
 def draw(comparison: Comparison, stem: Path) -> dict[Path, str]:
     """Draw the best methods, as many as there are colours. Return each PNG with its caption."""
     shown = Comparison(comparison.title, comparison.methods[: len(COLOURS)])
-    scale = 100 if shown.first.in_percent else 1
-    scores = [scale * method.matrices() for method in shown.methods]
-    unit = shown.first.record["measures"][0].replace("_", " ") + (" (%)" if scale == 100 else "")
+    scores = [100 * method.matrices() for method in shown.methods]
+    measure = shown.first.record["measures"][0].replace("_", " ")
+    unit = f"{measure} (%)" if shown.first.in_percent else f"normalised {measure} (%)"
     title = textwrap.fill(shown.title, 80)
     if len(shown.methods) < len(comparison.methods):
         title += f"\nthe best {len(shown.methods)} of {len(comparison.methods)} methods"
@@ -45,6 +47,9 @@ def draw(comparison: Comparison, stem: Path) -> dict[Path, str]:
         ),
         ("final", _final_scores, 3.8, "Each task at the end. Bands are standard errors."),
     ]
+    if "frames_per_step" in shown.first.record:
+        height = 1 + 2 * math.ceil(len(shown.first.record["tasks"]) / _PANELS_PER_ROW)
+        drawings.append(("games", _games, height, "Each game's raw score. Grey marks its turns."))
     captions = {}
     for name, paint, height, caption in drawings:
         with figure(stem.with_name(f"{stem.name}-{name}"), 6.5, height) as drawing:
@@ -54,16 +59,18 @@ def draw(comparison: Comparison, stem: Path) -> dict[Path, str]:
     return captions
 
 
-def _band(axes: Axes, per_seed: NDArray[np.float64], colour: str, **style: Any) -> Line2D:
+def _band(axes: Axes, per_seed: NDArray[np.float64], colour: str, at: Any = None) -> Line2D:
     measured = ~np.isnan(per_seed).any(0)
-    x, values = 1 + np.flatnonzero(measured), per_seed[:, measured]
+    if at is None:
+        at = 1 + np.arange(len(measured))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    x, values = at[measured], per_seed[:, measured]
     mean = values.mean(0)
     if len(values) > 1:
         error = values.std(0, ddof=1) / math.sqrt(len(values))
         axes.fill_between(x, mean - error, mean + error, color=colour, alpha=0.2, linewidth=0)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(axis="y", alpha=0.25)
-    return axes.plot(x, mean, color=colour, marker="." if len(x) <= 25 else "", **style)[0]
+    return axes.plot(x, mean, color=colour, marker="." if len(x) <= 25 else "")[0]
 
 
 def _legend(drawing: Figure, lines: list[Any], labels: list[str]) -> None:
@@ -103,12 +110,47 @@ def _final_scores(drawing: Figure, shown: Comparison, scores: list[Any], unit: s
     _legend(drawing, lines, [method.label for method in shown.methods])
 
 
+def _games(drawing: Figure, shown: Comparison, scores: list[Any], unit: str) -> None:
+    """Frames are the protocol's: what a method plays in phases of its own isn't counted."""
+    record = shown.first.record
+    steps, millions = record["config"]["steps"], record["frames_per_step"] / 1e6
+    panels = _panels(drawing, len(record["tasks"]))
+    for task, (name, axes) in enumerate(zip(record["tasks"], panels, strict=True)):
+        for visit in np.flatnonzero(np.equal(record["order"], task)):
+            axes.axvspan(visit * steps * millions, (visit + 1) * steps * millions, color="0.93")
+        lines = []
+        for method, colour in zip(shown.methods, COLOURS, strict=False):
+            seeds = pd.DataFrame([_progress(run, task) for run in method.runs]).sort_index(axis=1)
+            lines.append(_band(axes, seeds.to_numpy(), colour, seeds.columns.to_numpy() * millions))
+        axes.set(
+            title=name, xlabel="frames (millions)", xlim=(0, shown.first.visits * steps * millions)
+        )
+        axes.set_ylabel("" if task % _PANELS_PER_ROW else record["measures"][0].replace("_", " "))
+    _legend(drawing, lines, [method.label for method in shown.methods])
+
+
+def _progress(run: Result, task: int) -> dict[int, float]:
+    """Return a task's score by step, from learning curves where there are any, and the matrix."""
+    steps, points = run.config["steps"], {0: run.record["untrained"][task]}
+    for curve in run.record["curves"]:
+        if run.record["order"][visit := curve["after_task"] - 1] == task:
+            points |= {
+                visit * steps + s: y for s, y in zip(curve["steps"], curve["scores"], strict=True)
+            }
+    rows = run.matrix.iloc[:, task].dropna()
+    return points | dict(zip(rows.index * steps, rows, strict=True))
+
+
+def _panels(drawing: Figure, count: int) -> list[Axes]:
+    columns = min(count, _PANELS_PER_ROW)
+    return [drawing.add_subplot(math.ceil(count / columns), columns, n + 1) for n in range(count)]
+
+
 def _heat_maps(drawing: Figure, shown: Comparison, scores: list[Any], unit: str) -> None:
     means = [own.mean(0) for own in scores]
     low, high = np.nanmin(means), np.nanmax(means)
-    columns = min(len(means), _PANELS_PER_ROW)
-    grid = drawing.subplots(math.ceil(len(means) / columns), columns, squeeze=False)
-    for axes, method, mean in zip(grid.flat, shown.methods, means, strict=False):
+    panels = _panels(drawing, len(means))
+    for axes, method, mean in zip(panels, shown.methods, means, strict=True):
         extent = 0.5, mean.shape[1] + 0.5, len(mean) + 0.5, 0.5
         image = axes.imshow(
             mean, vmin=low, vmax=high, extent=extent, aspect="auto", interpolation="none"
@@ -116,8 +158,6 @@ def _heat_maps(drawing: Figure, shown: Comparison, scores: list[Any], unit: str)
         axes.set(title=textwrap.fill(method.label, 26), xlabel="task")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, integer=True))
-    for axes in grid[:, 0]:
+    for axes in panels[::_PANELS_PER_ROW]:
         axes.set_ylabel("after task")
-    for axes in grid.flat[len(means) :]:
-        axes.set_visible(False)
-    drawing.colorbar(image, ax=grid, label=unit)
+    drawing.colorbar(image, ax=panels, label=unit)

@@ -4,11 +4,13 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from clbench.metrics import metrics
 from clbench.published import card_for
 from clbench.results import Result
 from clbench.spec import components
@@ -37,29 +39,49 @@ class Method:
     runs: list[Result]
     settings: str = ""
     """What tells it from the other methods of its comparison."""
+    scale: tuple[NDArray[np.float64], NDArray[np.float64]] | None = None
+    """For scores without a common unit: per task, the score that counts as 0, and the span to 1."""
 
     @property
     def first(self) -> Result:
         return self.runs[0]
+
+    @cached_property
+    def metrics(self) -> list[dict[str, float | None]]:
+        """Each seed's metrics, of normalised scores if there is a `scale`."""
+        if self.scale is None:
+            return [run.metrics for run in self.runs]
+        zero, span = self.scale
+        return [
+            metrics(matrix, run.record["order"], list((run.record["untrained"] - zero) / span))
+            for run, matrix in zip(self.runs, self.matrices(), strict=True)
+        ]
 
     @property
     def label(self) -> str:
         return f"{self.first.strategy} {self.settings}".strip()
 
     def estimate(self, metric: str) -> Estimate | None:
-        return Estimate.of([run.metrics.get(metric) for run in self.runs])
+        return Estimate.of([own.get(metric) for own in self.metrics])
 
     def minus(self, other: "Method") -> Estimate | None:
         """Return the difference in the average score, paired over the seeds that both have."""
         ours, theirs = (
-            {run.seed: run.metrics["average_accuracy"] or 0.0 for run in method.runs}
+            {
+                r.seed: own["average_accuracy"] or 0.0
+                for r, own in zip(method.runs, method.metrics, strict=True)
+            }
             for method in (self, other)
         )
         return Estimate.of([ours[seed] - theirs[seed] for seed in ours.keys() & theirs.keys()])
 
-    def matrices(self) -> NDArray[np.float64]:
+    def raw_matrices(self) -> NDArray[np.float64]:
         """Return (seeds, visits, tasks)."""
         return np.stack([run.matrix.to_numpy() for run in self.runs])
+
+    def matrices(self) -> NDArray[np.float64]:
+        zero, span = self.scale or (0, 1)
+        return (self.raw_matrices() - zero) / span
 
 
 @dataclass
@@ -98,9 +120,19 @@ def comparisons(results: Sequence[Result]) -> list[Comparison]:
             k: v for k, v in _varying(protocol, rivals).items() if k not in ("setting", "score_on")
         }
         _label(methods)
+        if not run.in_percent:
+            _normalise(methods)
         methods.sort(key=lambda method: -_average(method))
         titled.append(Comparison(f"{title}, {pairs(own)}" if own else title, methods))
     return titled
+
+
+def _normalise(methods: Sequence[Method]) -> None:
+    """In each task, 0 is the untrained score, and 1 the best mean that any method reached."""
+    zero = np.mean([run.record["untrained"] for method in methods for run in method.runs], 0)
+    best = np.nanmax([method.raw_matrices().mean(0) for method in methods], (0, 1))
+    for method in methods:
+        method.scale = zero, np.where(best > zero, best - zero, np.maximum(abs(zero), 1))
 
 
 def _average(method: Method) -> float:

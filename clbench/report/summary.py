@@ -13,7 +13,7 @@ from clbench.spec import components
 from clbench.tables import Table, metric_heading
 
 _COSTS = ("parameters", "strategy_bytes", "uses_task_ids")
-_WORDS = ("strategy", "settings", "minus", "task ids", "run", "status", "error")
+_WORDS = ("strategy", "settings", "minus", "task", "task ids", "run", "status", "error")
 
 
 def tables(
@@ -24,6 +24,7 @@ def tables(
     found = []
     for comparison in comparisons:
         found += [_scores(comparison), _differences(comparison, baseline), _costs(comparison)]
+        found += [] if comparison.first.in_percent else [_raw_scores(comparison)]
     unfinished = [
         {
             "run": run.folder.name,
@@ -42,7 +43,7 @@ def _name(method: Method) -> dict[str, str]:
     return {"strategy": method.first.strategy, "settings": method.settings}
 
 
-def _cell(estimate: Estimate | None, scale: float) -> str:
+def _cell(estimate: Estimate | None, scale: float = 100) -> str:
     if estimate is None:
         return ""
     error = estimate.standard_error
@@ -50,17 +51,35 @@ def _cell(estimate: Estimate | None, scale: float) -> str:
 
 
 def _scores(comparison: Comparison) -> Table:
-    rows, scale = [], 100 if comparison.first.in_percent else 1
+    rows = []
     for method in comparison.methods:
         row = _name(method) | {"n": str(len(method.runs))}
-        for metric in method.first.metrics:
-            row[metric_heading(metric)] = _cell(method.estimate(metric), scale)
+        for metric in method.metrics[0]:
+            row[metric_heading(metric)] = _cell(method.estimate(metric))
         published = [r for r in comparable(method.first) if r.after_tasks == method.first.visits]
         rows.append(row | {"published": str(published[0].percent) if published else ""})
-    unit = "Percent" if scale == 100 else f"Units of {comparison.first.record['measures'][0]}"
-    notes = [f"{unit}, as mean ± standard error over n seeds."]
+    notes = ["Percent, as mean ± standard error over n seeds."]
+    if not comparison.first.in_percent:
+        notes.append("Per task, 0 is the untrained score and 100 the best mean in this comparison.")
     notes += [f"Not the published protocol: {d}." for d in comparison.first.record["departures"]]
     return Table(comparison.title, rows, _WORDS, notes)
+
+
+def _raw_scores(comparison: Comparison) -> Table:
+    rows, record = [], comparison.first.record
+    last_visits = {task: visit for visit, task in enumerate(record["order"])}
+    for method in comparison.methods:
+        raw = method.raw_matrices()
+        for task, visit in last_visits.items():
+            scores = {
+                "untrained": [run.record["untrained"][task] for run in method.runs],
+                "when learned": raw[:, visit, task].tolist(),
+                "at the end": raw[:, -1, task].tolist(),
+            }
+            cells = {heading: _cell(Estimate.of(own), 1) for heading, own in scores.items()}
+            rows.append(_name(method) | {"task": record["tasks"][task]} | cells)
+    measure = record["measures"][0].replace("_", " ")
+    return Table(f"{comparison.title}: raw {measure}", rows, _WORDS)
 
 
 def paired(comparison: Comparison, baseline: str | None) -> list[tuple[Method, Method, Estimate]]:
@@ -78,9 +97,8 @@ def paired(comparison: Comparison, baseline: str | None) -> list[tuple[Method, M
 
 
 def _differences(comparison: Comparison, baseline: str | None) -> Table:
-    scale = 100 if comparison.first.in_percent else 1
     rows = [
-        _name(method) | {"minus": base.label, "n": str(found.n), "difference": _cell(found, scale)}
+        _name(method) | {"minus": base.label, "n": str(found.n), "difference": _cell(found)}
         for method, base, found in paired(comparison, baseline)
     ]
     note = "The difference in the average, paired over the n seeds that both have."
@@ -113,8 +131,8 @@ def tidy(comparisons: Sequence[Comparison], baseline: str | None) -> str:
         found = [(m, "difference", base.label, d) for m, base, d in paired(comparison, baseline)]
         for method in comparison.methods:
             numbers = pd.DataFrame(
-                run.metrics | run.record["timing"] | {key: run.record[key] for key in _COSTS}
-                for run in method.runs
+                own | run.record["timing"] | {key: run.record[key] for key in _COSTS}
+                for run, own in zip(method.runs, method.metrics, strict=True)
             )
             for quantity, values in numbers.items():
                 if estimate := Estimate.of(values.dropna().tolist()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,16 +25,20 @@ class Adapter(nn.Module):
     Between convolutions, U and V act on each pixel's channels.
     """
 
-    def __init__(self, inputs: int, units: int, outputs: int, *, per_pixel: bool) -> None:
+    def __init__(self, inputs: int, units: int, outputs: int, target: nn.Module) -> None:
         super().__init__()
-        self.per_pixel = per_pixel
+        self.per_pixel, self.pool = isinstance(target, nn.Conv2d), nn.Sequential()
+        if isinstance(target, nn.Conv2d) and (max(target.stride) > 1 or target.padding == (0, 0)):
+            # This convolution shrinks the image, so k is averaged over the same windows.
+            windows: Any = target.kernel_size, target.stride, target.padding
+            self.pool.append(nn.AvgPool2d(*windows))
         self.v, self.u = nn.Linear(inputs, units), nn.Linear(units, outputs, bias=False)
         self.alpha = nn.Parameter(_LARGEST_INITIAL_GAIN * torch.rand(outputs))
 
     def forward(self, k: Tensor) -> Tensor:
         if not self.per_pixel:
             return self.alpha * self.u(self.v(k.flatten(1)).relu())
-        pixels = k.movedim(1, -1)
+        pixels = self.pool(k).movedim(1, -1)
         added = self.alpha * self.u(self.v(pixels.flatten(0, -2)).relu_())
         return added.unflatten(0, pixels.shape[:-1]).movedim(-1, 1)
 
@@ -50,7 +55,9 @@ class LateralColumn(nn.Module):
                 layer, weight = axes[0].layer if axes[0] else "output", column.get_parameter(name)
                 self.below[layer] = below = axes[1].layer
                 sizes = sources * weight.shape[1], column.hidden[below], len(weight)
-                self.adapters[layer] = Adapter(*sizes, per_pixel=weight.ndim > 2)
+                self.adapters[layer] = Adapter(
+                    *sizes, column.get_submodule(name.rpartition(".")[0])
+                )
 
     def forward(self, x: Tensor, context: Context, frozen: Sequence[Context]) -> Tensor:
         inputs = dict(context.inputs)

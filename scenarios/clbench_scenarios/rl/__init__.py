@@ -1,0 +1,1 @@
+"""Continual reinforcement learning on Gymnasium environments. Running it needs the rl extra."""
