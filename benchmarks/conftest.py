@@ -1,0 +1,81 @@
+"""Each benchmark times both sides in this one process, and the summary gives their ratios."""
+
+import json
+import platform
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from clbench.engine.process import tuned_process
+
+FIGURES = {}
+
+RATIOS = [
+    # What is compared, the slower side, the faster side, and the target.
+    ("xdg+si step against Avalanche's SI", "avalanche si", "xdg+si", ">= 25"),
+    ("xdg+si step over its five dense products", "xdg+si", "five products", "<= 1.4"),
+    ("dense si step against Avalanche's SI", "avalanche si", "si", ">= 3"),
+    ("ewc task against Avalanche's online EWC", "avalanche ewc task", "ewc task", ">= 3"),
+    ("cognitive20 step against a stock LSTM", "stock lstm", "cognitive20", ">= 7"),
+    ("step at task 1,000 over task 2", "task 1000", "task 2", "about 1"),
+    ("step with ten times the data", "ten times the data", "own data", "about 1"),
+    ("two processes at once over one", "two processes", "one process", "<= 2"),
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--figures", type=Path, help="Write the figures to this JSON file.")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def same_process_settings():
+    """The other side gets the allocator and denormal settings too, which only helps it."""
+    with tuned_process():
+        yield
+
+
+@pytest.fixture
+def timed(benchmark):
+    """Time a function that takes `steps` steps, and note the median seconds per step."""
+
+    def measure(name, function, steps=1, rounds=3, warmup_rounds=0):
+        benchmark.name = name
+        benchmark.pedantic(function, rounds=rounds, warmup_rounds=warmup_rounds)
+        FIGURES[name] = benchmark.stats.stats.median / steps
+        return FIGURES[name]
+
+    return measure
+
+
+@pytest.fixture
+def figures():
+    return FIGURES
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    ratios = {
+        f"{label} (target {target})": FIGURES[slow] / FIGURES[fast]
+        for label, slow, fast, target in RATIOS
+        if slow in FIGURES and fast in FIGURES
+    }
+    hardware = (
+        f"{platform.machine()}, {psutil.cpu_count()} cores, {torch.get_num_threads()} threads"
+    )
+    hardware += f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    terminalreporter.section(f"figures on {hardware}; times are seconds")
+    for name, value in (FIGURES | ratios).items():
+        terminalreporter.line(f"{value:12.5g}  {name}")
+    if path := config.getoption("--figures", None):
+        tests = {
+            kind: len(terminalreporter.stats.get(kind, ()))
+            for kind in ("passed", "failed", "skipped")
+        }
+        found = {"hardware": hardware, "torch": torch.__version__, "tests": tests}
+        path.write_text(json.dumps(found | FIGURES | ratios, indent=1) + "\n")

@@ -1,0 +1,107 @@
+"""A training step on the CPU, against Avalanche and stock PyTorch. These need MNIST."""
+
+import pytest
+import torch
+from torch import nn
+
+import clbench
+from clbench.execution import Execution
+from clbench.job import Job
+from clbench.learner import Learner, Watcher
+from clbench.spec import Resolver
+
+BATCH = 256
+
+
+def learner_of(scenario, strategy, **settings):
+    spec, execution = Resolver(scenario, strategy).resolve(settings), Execution.choose(device="cpu")
+    return Learner(spec, Job(spec, execution).curriculum, execution)
+
+
+def at_second_task(scenario, strategy, steps, **settings):
+    """Return a function that trains one more task, with its set-up and consolidation."""
+    learner = learner_of(scenario, strategy, steps=steps, **settings)
+    learner.learn(Watcher())
+    return lambda: learner.learn(Watcher())
+
+
+def avalanche_at_second_task(name, steps, **arguments):
+    """Avalanche by itself, on a stock network and on tensors that are permuted beforehand."""
+    training = pytest.importorskip("avalanche.training")
+    from avalanche.benchmarks import benchmark_from_datasets
+    from avalanche.benchmarks.utils import AvalancheDataset
+    from avalanche.logging import BaseLogger
+    from avalanche.training.plugins import EvaluationPlugin
+
+    source = clbench.to_avalanche("pmnist100", settings={"n_tasks": 1}).train_stream[0].dataset
+    columns = next(iter(torch.utils.data.DataLoader(source, steps * BATCH)))
+    dataset = AvalancheDataset([torch.utils.data.TensorDataset(*columns)])
+    experience = benchmark_from_datasets(train=[dataset]).train_stream[0]
+    hidden = [
+        part for size in (784, 2000) for part in (nn.Linear(size, 2000), nn.ReLU(), nn.Dropout())
+    ]
+    model = nn.Sequential(nn.Flatten(), *hidden, nn.Linear(2000, 10))
+    strategy = getattr(training, name)(
+        model=model,
+        optimizer=torch.optim.Adam(model.parameters()),
+        criterion=nn.CrossEntropyLoss(),
+        train_mb_size=BATCH,
+        evaluator=EvaluationPlugin(loggers=[BaseLogger()]),
+        **arguments,
+    )
+    strategy.train(experience)
+    return lambda: strategy.train(experience)
+
+
+def test_xdg_si(timed):
+    timed("xdg+si", at_second_task("pmnist100", "xdg+si", 1000), 1000)
+
+
+def test_its_five_dense_products(timed):
+    x, h, w1, w2 = (
+        torch.randn(shape) for shape in [(BATCH, 784), (BATCH, 400), (784, 400), (400, 400)]
+    )
+    timed(
+        "five products",
+        lambda: (x @ w1, h @ w2, x.T @ h, h.T @ h, h @ w2.T),
+        rounds=300,
+        warmup_rounds=20,
+    )
+
+
+def test_dense_si(timed):
+    timed("si", at_second_task("pmnist100", "si", 80), 80)
+
+
+def test_avalanche_si(timed):
+    timed("avalanche si", avalanche_at_second_task("SynapticIntelligence", 20, si_lambda=1.0), 20)
+
+
+# A whole task at a 60th of its size. Each side keeps its own share of work on the importance:
+# 8,192 examples here, and in Avalanche one pass over the data, which training passes 16 times.
+def test_ewc_task(timed):
+    timed("ewc task", at_second_task("pmnist100", "ewc", 64, **{"ewc.examples": 136}), rounds=2)
+
+
+def test_avalanche_ewc_task(timed):
+    task = avalanche_at_second_task(
+        "EWC", 4, ewc_lambda=1.0, mode="online", decay_factor=1.0, train_epochs=16
+    )
+    timed("avalanche ewc task", task, rounds=1)
+
+
+def test_cognitive20(timed):
+    timed("cognitive20", at_second_task("cognitive20", "xdg+si", 60), 60)
+
+
+def test_stock_lstm(timed):
+    lstm, readout = nn.LSTM(68, 256), nn.Linear(256, 9)
+    optimizer = torch.optim.Adam([*lstm.parameters(), *readout.parameters()])
+    x, y = torch.rand(100, BATCH, 68), torch.randint(9, (100 * BATCH,))
+
+    def step():
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(readout(lstm(x)[0]).flatten(0, 1), y).backward()
+        optimizer.step()
+
+    timed("stock lstm", step, rounds=7, warmup_rounds=2)
