@@ -79,7 +79,8 @@ def test_the_imagenet32_reader_at_full_size(tmp_path, timed, figures):
         "import pathlib, sys; from clbench_scenarios.datasets.imagenet32 import imagenet32\n"
         "root = pathlib.Path(sys.argv[1]); images = imagenet32(root, 'train', root)\n"
         "for task in range(100):\n"
-        "    for rows in (images.labels // 10 == task).nonzero()[:, 0].split(256): images.read(rows)\n"
+        "    for rows in (images.labels // 10 == task).nonzero()[:, 0].split(256):\n"
+        "        images.read(rows)\n"
         "print(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1])"
     )
 

@@ -1,6 +1,7 @@
 """A scenario's card: the TOML file with its tuned values and its published numbers."""
 
 import math
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -92,6 +93,20 @@ class Card(_Table):
     tuned: list[Tuned] = []
     published: list[Published] = []
     drift: list[Drift] = []
+
+    def tuned_for(self, strategies: Iterable[str], settings: Mapping[str, Any]) -> list[Tuned]:
+        """Return the entries that apply, with the most specific last."""
+        entries = [
+            entry
+            for entry in self.tuned
+            if components(entry.strategy) <= set(strategies)
+            and all(settings.get(key) == value for key, value in entry.when.items())
+        ]
+        return sorted(entries, key=lambda e: (len(components(e.strategy)), len(e.when)))
+
+
+def components(strategy: str) -> frozenset[str]:
+    return frozenset(part.strip() for part in strategy.split("+"))
 
 
 def card_of(scenario: type[Scenario]) -> Card:

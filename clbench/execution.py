@@ -56,12 +56,15 @@ class Execution:
     @contextmanager
     def applied(self) -> Iterator[None]:
         tuning = nullcontext() if self.engine == "reference" else tuned_process()
+        if self.device.type == "cuda":
+            torch.backends.cudnn.deterministic = True  # Exact resume needs it.
+            torch.cuda.set_device(self.device.index or torch.cuda.current_device())
         with thread_count(self.threads), tuning:
             yield
 
     def describe(self) -> dict[str, Any]:
         on_gpu = self.device.type == "cuda"
-        backends = torch.backends
+        backends: Any = torch.backends
         return {
             "device": self.device.type,
             "hardware": torch.cuda.get_device_name(self.device) if on_gpu else platform.machine(),
@@ -70,8 +73,8 @@ class Execution:
             "stacked": self.stacked,
             "precision": {
                 "dtype": str(self.dtype).removeprefix("torch."),
-                "tf32_products": on_gpu and backends.cuda.matmul.allow_tf32,
-                "tf32_cudnn": on_gpu and backends.cudnn.allow_tf32,
+                "tf32_products": on_gpu and backends.cuda.matmul.fp32_precision == "tf32",
+                "tf32_cudnn": on_gpu and backends.cudnn.conv.fp32_precision == "tf32",
             },
             "versions": {"python": platform.python_version()}
             | {name: version(name) for name in ("clbench", "torch", "numpy", "numba")},

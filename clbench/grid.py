@@ -30,9 +30,14 @@ def preflight(specs: Sequence[Spec], execution: Execution) -> None:
     tried = set()
     for spec in specs:
         key = spec.scenario_name, spec.strategy_name, json.dumps(spec.config())
-        if key not in tried and not (job := Job(spec, execution)).stored():
-            job.rehearse()
-            tried.add(key)
+        try:
+            if key not in tried and not (job := Job(spec, execution)).stored():
+                tried.add(key)
+                job.rehearse()
+        except ClbenchError:
+            raise
+        except Exception:
+            continue  # A fault in a plugin's code fails that run alone, with its traceback.
 
 
 def stacks(specs: Sequence[Spec], size: int) -> list[list[int]]:

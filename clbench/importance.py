@@ -42,8 +42,7 @@ def gradient_moment(
     def values(batch: Batch) -> Tensor:
         return objective(predict(batch.x), batch).reshape(len(batch.x), -1)
 
-    # cuDNN can't differentiate a recurrent layer that is in evaluation mode.
-    with inference(view.model, dropout=dropout), torch.backends.cudnn.flags(enabled=False):
+    with inference(view.model, dropout=dropout):
         while seen < examples:
             batch = task.sample(min(chunk, examples - seen), generator, predict)
             for name, part in powered_gradients(view.model, wanted, batch, values, power).items():

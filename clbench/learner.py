@@ -28,7 +28,7 @@ from clbench.spec import Spec, fresh_strategies
 from clbench.strategy import Strategy
 from clbench.streams import Streams
 from clbench.task import Task
-from clbench.terms import Term
+from clbench.terms import Edit, ExtraLoss, Term
 
 _REHEARSED_STEPS = 2
 
@@ -39,6 +39,9 @@ class Watcher:
     def phase_started(self, phase: Phase, plan: Plan) -> None: ...
 
     def stepped(self, step: Step) -> None: ...
+
+    def waited(self, seconds: float) -> None:
+        """Time that went to other runs while a phase was pending."""
 
     def phase_ended(self, phase: Phase, trace: Trace) -> None: ...
 
@@ -60,9 +63,6 @@ class Learner:
         require_room(self._build_network, self.run.build_network, execution.device, spec.label)
         network = self._build_network().to(execution.device, execution.dtype)
         self.run.model = Model(network, [task.head for task in curriculum.tasks])
-        self.set_up()
-
-    def set_up(self) -> None:
         for name, strategy in self.strategies.items():
             with self._hook(name, "setup"):
                 strategy.setup(self.run)
@@ -85,8 +85,12 @@ class Learner:
 
     @contextmanager
     def _hook(self, name: str, purpose: str) -> Iterator[None]:
+        modes = [(part, part.training) for part in self.run.model.modules()]
         with self._naming(name), self._seeded(f"{type(self.strategies[name]).__name__}/{purpose}"):
             yield
+        if not self.run.model.training:  # A forgotten `eval()` would turn dropout off for good.
+            for part, training in modes:
+                part.training = training
 
     def _seeded(self, purpose: str) -> AbstractContextManager[None]:
         return self.run.streams.globally(purpose, self.run.visit)
@@ -140,14 +144,18 @@ class Learner:
         if run.rehearsal:
             phase = dataclasses.replace(phase, steps=min(phase.steps, _REHEARSED_STEPS))
         terms = self._terms(phase, number)
-        shelf = watcher.shelf(number)
+        # What a term's code or a stopping rule holds can't be saved in the middle of a phase.
+        opaque = phase.until or any(isinstance(term, ExtraLoss | Edit) for term in terms)
+        shelf = None if opaque else watcher.shelf(number)
         chosen = plan(run.model, phase, terms, fast=run.fast, stack=self.stacked and not shelf)
         state = OptimizerState()
         if phase.carry_optimizer:
             state = self.optimizer_states.setdefault(phase.name, state)
         watcher.phase_started(phase, chosen)
         streams = run.batch_generator(number), run.streams, (f"training/{number}", run.visit)
-        trace = yield Work(run.model, phase, terms, chosen, state, *streams, watcher.stepped, shelf)
+        work = Work(run.model, phase, terms, chosen, state, *streams, watcher.stepped, shelf)
+        trace = yield work
+        watcher.waited(work.waited)
         for name, strategy in self.strategies.items():
             with self._hook(name, f"consolidate/{number}"):
                 strategy.consolidate(run, phase, trace)
@@ -185,7 +193,8 @@ class Learner:
 
     def save(self, **extra: Any) -> snapshot.Snapshot:
         optimizers = {name: vars(state) for name, state in self.optimizer_states.items()}
-        state = {"visit": self.run.visit, "model": self.run.model.state_dict()}
+        state: dict[str, Any] = {"visit": self.run.visit, "model": self.run.model.state_dict()}
+        state["flags"] = snapshot.flags_of(self.run.model)
         memories = {k: v for k, v in self._memories().items() if self.strategies[k].resumable}
         state |= {"optimizers": optimizers, "strategies": memories}
         return snapshot.take(state | extra, self.run)
@@ -195,6 +204,7 @@ class Learner:
         state = snapshot.revive(saved, {"strategies": self._memories()}, self.run)
         self.run.visit = state["visit"]
         self.run.model.load_state_dict(state["model"])
+        snapshot.set_flags(self.run.model, state["flags"])
         self.optimizer_states = {k: OptimizerState(**v) for k, v in state["optimizers"].items()}
         for name, memory in state["strategies"].items():
             vars(self.strategies[name]).update(memory)

@@ -19,8 +19,7 @@ def require_room(
     whole: Callable[[], nn.Module], trained: Callable[[], nn.Module], device: torch.device, run: str
 ) -> None:
     """`whole` builds the network, and `trained` the part of it that trains at one time."""
-    with torch.device("meta"):
-        total, active = (sum(p.numel() for p in build().parameters()) for build in (whole, trained))
+    total, active = _count(whole), _count(trained)
     needed = torch.float32.itemsize * (_COPIES_OF_ALL * total + _COPIES_OF_TRAINED * active)
     if device.type == "cuda":
         room = torch.cuda.get_device_properties(device).total_memory
@@ -31,6 +30,15 @@ def require_room(
             f"{run} needs about {needed / 1e9:,.0f} GB for {total:,} parameters, and the "
             f"{device.type} has {room / 1e9:.0f} GB of memory. Use a smaller network."
         )
+
+
+def _count(build: Callable[[], nn.Module]) -> int:
+    try:
+        with torch.device("meta"):
+            network = build()
+    except (NotImplementedError, RuntimeError):  # Its code needs real values, to copy or to read.
+        network = build()
+    return sum(parameter.numel() for parameter in network.parameters())
 
 
 @contextmanager

@@ -109,6 +109,8 @@ def require_plugin(kind: Kind, plugin: Any, name: str) -> None:
     declared = inspect.get_annotations(plugin).values()
     if "__dataclass_fields__" not in own and any("ClassVar" not in str(h) for h in declared):
         raise ClbenchError(f"{name} has fields, but lacks the @dataclass decorator.")
+    if "__dataclass_fields__" not in own and "__init__" in own:
+        raise ClbenchError(f"{name} has its own __init__. Make its arguments dataclass fields.")
 
 
 def name_of(kind: Kind, plugin: type) -> str:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from clbench import plugins
-from clbench.card import Card, Published, card_of
+from clbench.card import Card, Published, card_of, components
 from clbench.errors import ClbenchError
 from clbench.results import Result
-from clbench.spec import Resolver, Spec, components
+from clbench.scenario import Scenario
+from clbench.spec import Resolver, Spec
 
 
 def differences(result: Result, expected: Spec, data: str | None) -> list[str]:
@@ -28,17 +29,18 @@ def is_run_of(result: Result, scenario: str, strategy: str) -> bool:
     return result.scenario == scenario and components(result.strategy) == components(strategy)
 
 
-def card_for(scenario: str) -> Card:
-    """Return the card of a stored run's scenario, or an empty one if that isn't installed."""
+def installed_scenario(name: str) -> type[Scenario] | None:
+    """Return a stored run's scenario, if it is here."""
     with suppress(ClbenchError):
-        if plugins.is_trusted("scenario", scenario):
-            return card_of(plugins.load("scenario", scenario))
-    return Card()
+        if plugins.is_trusted("scenario", name):
+            return plugins.load("scenario", name)
+    return None
 
 
 def comparable(result: Result) -> Iterator[Published]:
     """Yield the rows that were published under this run's protocol, up to its length."""
-    card = card_for(result.scenario)
+    scenario = installed_scenario(result.scenario)
+    card = card_of(scenario) if scenario else Card()
     for row in card.published:
         if is_run_of(result, result.scenario, row.strategy) and row.after_tasks <= result.visits:
             expected = Resolver(result.scenario, row.strategy).resolve(row.settings)

@@ -1,6 +1,7 @@
 """A plugin's settings are its dataclass fields: this declares, validates and lists them."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
@@ -82,7 +83,13 @@ def values(plugin: Any) -> dict[str, Any]:
 
 def validate(plugin: type, name: str, value: Any, label: str) -> Any:
     """Convert a value, which may be text from the command line, to the setting's type."""
-    hint: Any = get_type_hints(plugin, include_extras=True)[name]
+    # Only this field's annotation: others may name what is imported just for type checkers.
+    owner = next(base for base in plugin.__mro__ if name in inspect.get_annotations(base))
+    alone = {
+        "__module__": owner.__module__,
+        "__annotations__": {name: inspect.get_annotations(owner)[name]},
+    }
+    hint: Any = get_type_hints(type(owner.__name__, (), alone), include_extras=True)[name]
     bounded = Annotated[hint, pydantic.Field(**options(plugin)[name].bounds)]
     adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(bounded, config=_VALIDATION)
     if isinstance(value, bool) and hint in (int, float):  # Pydantic would read it as 0 or 1.

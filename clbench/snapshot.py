@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import sys
+import zlib
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +44,18 @@ def revive(saved: Snapshot, fresh: dict[str, Any], run: Run) -> dict[str, Any]:
     return dict(_Unpacker(run, saved.tensors).unpack(saved.tree, fresh))
 
 
+def flags_of(module: nn.Module) -> list[Any]:
+    """Return what a state_dict leaves out: each part's mode, and which parameters train."""
+    return [[p.training, [w.requires_grad for w in p.parameters(False)]] for p in module.modules()]
+
+
+def set_flags(module: nn.Module, flags: list[Any]) -> None:
+    for part, (training, trainable) in zip(module.modules(), flags, strict=True):
+        part.training = training
+        for parameter, flag in zip(part.parameters(False), trainable, strict=True):
+            parameter.requires_grad_(flag)
+
+
 def _shared(run: Run) -> dict[str, Any]:
     """Return the objects that every run rebuilds, so that a reference to one is only a name."""
     found: dict[str, Any] = {"run": run, "scenario": run.scenario, "device": run.device}
@@ -53,6 +66,7 @@ def _shared(run: Run) -> dict[str, Any]:
 
 class _Packer:
     def __init__(self, run: Run) -> None:
+        self.device = run.device
         self.names = {id(thing): name for name, thing in _shared(run).items()}
         self.tensors: dict[str, Tensor] = {}
 
@@ -66,11 +80,20 @@ class _Packer:
         if type(value) in (type(None), bool, int, float, str):
             return value
         if isinstance(value, Tensor):
-            return ["tensor", self.store(value), value.is_cpu, value.requires_grad]
+            return [
+                "tensor",
+                self.store(value),
+                value.device.type != self.device.type,
+                value.requires_grad,
+            ]
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
             return ["array", self.store(torch.from_numpy(np.array(value))), np.isscalar(value)]
         if isinstance(value, torch.Generator):
-            return ["generator", self.store(value.get_state()), value.device.type]
+            return [
+                "generator",
+                self.store(value.get_state()),
+                value.device.type != self.device.type,
+            ]
         if isinstance(value, np.random.Generator) and type(value.bit_generator) is np.random.PCG64:
             return ["numpy generator", value.bit_generator.state]
         if isinstance(value, dict):
@@ -81,8 +104,7 @@ class _Packer:
         if type(value) in _SEQUENCES.values():
             return ["sequence", [self.pack(item, path) for item in value], type(value).__name__]
         if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
-            parts = list(value.modules()) if isinstance(value, nn.Module) else []
-            flags = [[p.training, [w.requires_grad for w in p.parameters(False)]] for p in parts]
+            flags = flags_of(value) if isinstance(value, nn.Module) else []
             return ["loadable", self.pack(value.state_dict(), path), _path(value), flags, path]
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
@@ -98,16 +120,16 @@ class _Unpacker:
         match tree:
             case ["shared", name]:
                 return self.shared[name]
-            case ["tensor", key, on_cpu, requires_grad]:
-                tensor = self.tensors[key].to("cpu" if on_cpu else self.run.device, copy=True)
+            case ["tensor", key, on_host, requires_grad]:
+                tensor = self.tensors[key].to("cpu" if on_host else self.run.device, copy=True)
                 if isinstance(fresh, Tensor) and fresh.is_leaf and fresh.requires_grad:
                     fresh.data = tensor  # The strategy's own optimiser may refer to it.
                     return fresh
                 return tensor.requires_grad_(requires_grad)
             case ["array", key, scalar]:
                 return self.tensors[key].numpy().copy()[() if scalar else ...]
-            case ["generator", key, device]:
-                return torch.Generator(device).set_state(self.tensors[key].cpu())
+            case ["generator", key, on_host]:
+                return self._generator(self.tensors[key], on_host, fresh)
             case ["numpy generator", state]:
                 generator = np.random.default_rng()
                 generator.bit_generator.state = state
@@ -124,6 +146,12 @@ class _Unpacker:
             case ["dataclass", fields, kind, path]:
                 return self._dataclass(fields, kind, path, fresh)
         return tree
+
+    def _generator(self, state: Tensor, on_host: bool, fresh: Any) -> torch.Generator:
+        generator = torch.Generator(getattr(fresh, "device", "cpu" if on_host else self.run.device))
+        if state.shape == generator.get_state().shape:
+            return generator.set_state(state)
+        return generator.manual_seed(zlib.crc32(state.numpy().data))  # It is another device's.
 
     def _dict(self, items: Any, kind: str, fresh: dict[Any, Any]) -> dict[Any, Any]:
         result = copy.copy(fresh) if type(fresh).__name__ == kind else {}
@@ -150,12 +178,8 @@ class _Unpacker:
             if (fresh := copy.deepcopy(next(twins, None))) is None:
                 raise _unsavable(path, "is neither made in setup nor a copy of the model")
         fresh.load_state_dict(state)
-        for part, (training, trainable) in zip(
-            fresh.modules() if flags else (), flags, strict=True
-        ):
-            part.training = training
-            for parameter, flag in zip(part.parameters(False), trainable, strict=True):
-                parameter.requires_grad_(flag)
+        if flags:
+            set_flags(fresh, flags)
         return fresh
 
     def _dataclass(self, fields: Any, kind: str, path: str, fresh: Any) -> Any:

@@ -7,6 +7,7 @@ import inspect
 import sys
 import sysconfig
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import CodeType
@@ -37,7 +38,22 @@ def source_digest(plugin: type) -> str:
         if issubclass(base, Plugin) or not (file and _is_library(file)):
             files = vars(base).get("_files_digest") or _digest_of_files(base.__module__)
             parts.append(files or "".join(_describe(base, base.__module__, set())))
+            if "<locals>" in base.__qualname__:
+                parts.append(repr(_made_with(base)))
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:16]
+
+
+def _made_with(made: type) -> list[Any]:
+    """Return the plain values that a function built into a class: its file doesn't show them."""
+    members = [member for name, member in vars(made).items() if not name.startswith("_")]
+    for function in filter(inspect.isfunction, vars(made).values()):
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # An empty cell.
+                members.append(cell.cell_contents)
+    plain = [member for member in members if isinstance(member, int | float | str | None)]
+    return plain + [
+        list(_describe(m.__code__, "", set())) for m in members if inspect.isfunction(m)
+    ]
 
 
 def module_digest(module: nn.Module) -> str:

@@ -1,14 +1,12 @@
 """Resolve names and settings into the full description of one run."""
 
 import copy
-import dataclasses
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from clbench import plugins, settings
-from clbench.card import Tuned, card_of
+from clbench.card import card_of, components
 from clbench.errors import ClbenchError, Refused, unknown
 from clbench.scenario import Scenario
 from clbench.strategy import Strategy
@@ -66,10 +64,6 @@ def prefix_of(strategy: str) -> str:
     return strategy.rpartition(":")[2]
 
 
-def components(strategy: str) -> frozenset[str]:
-    return frozenset(part.strip() for part in strategy.split("+"))
-
-
 class Resolver:
     """A scenario with a combination of strategies, ready to take settings."""
 
@@ -100,7 +94,7 @@ class Resolver:
             for prefix, plugin in self.parts.items()
             for name, value in _starting_values(plugin).items()
         }
-        entries = self._tuned_entries(start | asked)
+        entries = card_of(_class(self.scenario)).tuned_for(self.strategies, start | asked)
         tuned = self.validated({k: v for entry in entries for k, v in entry.values.items()})
         # An instance already says what its values are.
         tuned = {k: v for k, v in tuned.items() if isinstance(self.parts[self.keys[k][0]], type)}
@@ -127,38 +121,15 @@ class Resolver:
             found[key] = settings.validate(_class(self.parts[prefix]), name, value, key)
         return found
 
-    def _tuned_entries(self, chosen: Mapping[str, Any]) -> list[Tuned]:
-        entries = [
-            entry
-            for entry in card_of(_class(self.scenario)).tuned
-            if components(entry.strategy) <= self.strategies.keys()
-            and all(chosen.get(key) == value for key, value in entry.when.items())
-        ]
-        return sorted(entries, key=lambda e: (len(components(e.strategy)), len(e.when)))
-
 
 def resolve_scenario(scenario: ScenarioLike, settings: Mapping[str, Any] | None = None) -> Scenario:
     """Return a scenario by name, with some settings changed."""
     return Resolver(scenario, []).resolve(settings or {}).scenario
 
 
-Cross = tuple[Sequence[str], Sequence[str], Sequence[int], Sequence[Mapping[str, Any]], int | None]
-"""Scenarios, strategies, seeds, sets of settings, and the number of tasks to stop after."""
-
-
-def cross(crosses: Sequence[Cross]) -> list[Spec]:
-    """Resolve grids. Each setting goes to the runs that have it, and some run must."""
-    specs, known, asked = [], set[str](), set[str]()
-    for scenarios, strategies, seeds, sweep, tasks in crosses:
-        for pair in itertools.starmap(Resolver, itertools.product(scenarios, strategies)):
-            known.update(pair.keys)
-            for given in sweep:
-                asked.update(given)
-                spec = pair.resolve({k: v for k, v in given.items() if pair.key(k)}, 0, tasks)
-                specs += [dataclasses.replace(spec, seed=seed) for seed in seeds]
-    if strangers := [key for key in asked if prefix_of(key) not in known]:
-        raise unknown("setting", min(strangers), known)
-    return specs
+def require_known(given: Iterable[str], known: Collection[str]) -> None:
+    if strangers := [key for key in given if prefix_of(key) not in known]:
+        raise unknown("setting", strangers[0], known)
 
 
 def _parts(strategy: StrategyLike) -> list[Any]:

@@ -110,7 +110,14 @@ class Trainer(Watcher):
             return None
         return PhaseFile(self.folder, self.run.visit, phase_number, every, self.history.curves)
 
+    def waited(self, seconds: float) -> None:
+        self.history.timing["train_seconds"] -= seconds
+
     def phase_ended(self, phase: Phase, trace: Trace) -> None:
+        if self._draws_curve(phase) and self.history.curves[-1]["steps"][-1] < trace.steps:
+            self._add_point(
+                Step(self.run.model, phase, trace.steps - 1, self.run.generator("unused"))
+            )
         self.displacement = trace.displacement
         moved = math.hypot(*(float(part.norm()) for part in trace.displacement.values()))
         self.history.distances[-1] = math.hypot(self.history.distances[-1], moved)

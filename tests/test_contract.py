@@ -48,6 +48,7 @@ def test_a_built_in_scenario_keeps_the_contract(name, request, monkeypatch, tmp_
         settings |= {"batch_size": 2, "unroll": 3, "episodes": 1, "time_limit": 4, "steps": 2}
     elif name == "avalanche":
         pytest.importorskip("avalanche")
+        settings["setting"] = "domain"
         settings["benchmark"] = clbench.to_avalanche("pdigits20", settings={"n_tasks": 2})
     clbench.check(plugins.load("scenario", name), settings=settings, data_dir=data_dir)
 

@@ -14,7 +14,8 @@ import torch
 from support import learner_of, write_omniglot
 
 import clbench
-from clbench import ClbenchError, MissingData
+from clbench import ClbenchError, MissingData, plugins
+from clbench.card import card_of
 from clbench_scenarios.datasets import mnist, omniglot
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 28, 28), dtype=np.uint8)
@@ -52,12 +53,11 @@ def test_mnist_is_read_without_writing_to_its_folder(tmp_path, zipped):
 
 
 def test_the_real_mnist_is_the_data_behind_the_published_rows(mnist_dir, run):
-    from clbench.published import card_for
-
     result = run("finetune", "split-mnist", {"steps": 1}, tasks=1)
-    assert {card_for(name).data for name in ("pmnist100", "pmnist500", "split-mnist")} == {
-        result.record["data"]
-    }
+    assert {
+        card_of(plugins.load("scenario", name)).data
+        for name in ("pmnist100", "pmnist500", "split-mnist")
+    } == {result.record["data"]}
 
 
 def test_a_download_passes_dead_and_corrupt_mirrors(tmp_path, served, monkeypatch):

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 
 import clbench
 from clbench import Refused
+from clbench.card import card_of
 from clbench_scenarios.cognitive.reinforced import choose, play
 from clbench_strategies import progress_compress
 
@@ -229,6 +230,10 @@ def test_omniglot_has_the_papers_size_and_disjoint_drawings(omniglot_dir):
     run = learner_of("finetune", "omniglot50", {"passes": 2}).run
     assert sum(parameter.numel() for parameter in run.model.parameters()) == 216_919
     assert list(run.order) == [*range(50)] * 2
+    assert (
+        run.scenario.curriculum(run.streams, omniglot_dir).fingerprint
+        == card_of(type(run.scenario)).data
+    )
     assert [sum(len(getattr(t, s)) for t in run.tasks) for s in ("train", "scored")] == [
         1623 * 12 * 21,
         1623 * 4,

@@ -95,7 +95,7 @@ def test_an_untidy_folder_of_images_just_works(cli):
     data = labelled(read_splits("my pictures", "test"))
     assert data.classes == ["=café", "dog", "eel", "fox"]
     assert torch.equal(
-        data.scored.x, (85 * data.scored.labels).view(16, 1, 1, 1).expand(16, 3, 6, 8).byte()
+        data.scored.x, (85 * data.scored.labels).view(16, 1, 1, 1).expand(16, 3, 6, 8).float()
     )
     line = (
         "run --scenario split --strategy si --set 'data=my pictures' --set steps=1 --set n_tasks=2"
@@ -166,3 +166,19 @@ def test_rotated_mnist_turns_each_task_by_its_own_angle(mnist_dir):
     turned = torch.cat([task.transform(bar) for task in tasks]).flatten(1)
     assert len(turned.unique(dim=0)) == 20
     torch.testing.assert_close(turned.sum(1), torch.full((20,), 40.0), rtol=0.05, atol=0)
+
+
+def test_float_images_keep_their_values_and_an_unreadable_class_is_named():
+    for name, value in [("a", 0.25), ("b", 0.5)]:
+        for split in ("train", "test"):
+            Path(split, name).mkdir(parents=True)
+            Image.fromarray(np.full((4, 4), value, np.float32)).save(Path(split, name, "0.tif"))
+    assert labelled(read_splits(".", "test")).scored.x[:, 0, 0, 0].tolist() == [0.25, 0.5]
+    Path("train/c").mkdir()
+    with pytest.raises(ClbenchError, match="train/c holds no image"):
+        read_splits(".", "test")
+
+
+def test_hat_learns_from_less_than_one_batch(run):
+    result = run("hat", "split", {"data": save(), "n_tasks": 2, "steps": 200, "hidden": 80})
+    assert result.metrics["average_accuracy"] == 1

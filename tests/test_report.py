@@ -105,3 +105,12 @@ def test_analyze_retrains_what_kept_no_model_and_finds_importance_to_matter(cli,
     assert counts["si"].tolist() == [64 * 80, 80 * 80, 80 * 10]
     assert len(pd.read_csv("analysis/distance.csv")) == 8
     assert "no importance" in cli(f"analyze {run('xdg').folder}").err
+
+
+def test_only_shipped_values_differ_within_a_table(cli, mnist_dir):
+    line = "run --scenario pmnist100 --tasks 1 --set hidden=10"
+    cli(f"{line} --strategy finetune --strategy xdg --set steps=1")
+    cli(f"{line} --strategy si --set steps=2")
+    printed = cli("report results").out
+    assert printed.count("Percent, as mean") == 2
+    assert "input_dropout=0.2" in printed

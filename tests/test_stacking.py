@@ -99,3 +99,9 @@ def test_it_is_off_by_default_on_a_cpu_and_for_code_terms(cli, sizes):
         in cli(f"run {TINY} --strategy lwf --seeds 2 --stack 2").err
     )
     assert sizes == [2]
+
+
+def test_learning_curves_leave_a_stack_unchanged(cli):
+    for out, every in [("plain", 0), ("curved", 5)]:
+        cli(f"run {TINY} --strategy si --seeds 2 --stack 2 --set curve_every={every} --out {out}")
+    assert clbench.load("plain")[1].matrix.equals(clbench.load("curved")[1].matrix)

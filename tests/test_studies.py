@@ -158,3 +158,20 @@ def test_dask_gives_the_serial_matrices_after_losing_a_worker(cli, tmp_path):
     assert matrices("dask") == matrices("serial")
     assert len(matrices("dask")) == 7
     assert not Path("elsewhere/dask").exists()
+
+
+def test_lists_and_tables_are_values_for_settings_that_take_them():
+    Path("study.toml").write_text(
+        "strategies = 'si'\n[[runs]]\nscenarios = 'minatar'\nset.titles = ['breakout', 'freeway']\n"
+        "[[runs]]\nscenarios = 'avalanche'\nset.arguments = { n_experiences = 5 }"
+    )
+    games, benchmark = (spec.scenario for spec in read_study(Path("study.toml"), Block()))
+    assert (games.titles, benchmark.arguments) == (("breakout", "freeway"), {"n_experiences": 5})
+
+
+def test_the_command_line_selects_runs_and_a_block_must_know_its_settings(cli):
+    Path("study.toml").write_text(STUDY)
+    assert "2 runs" in cli("run study.toml --strategy finetune --dry-run").out
+    assert "no run of that" in cli("run study.toml --strategy ewc").err
+    Path("study.toml").write_text(f"{STUDY}[[runs]]\n[[runs]]\nstrategies = 'ewc'\nset.si.c = 1")
+    assert "Unknown setting 'si.c'" in cli("run study.toml").err

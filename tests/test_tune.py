@@ -10,7 +10,7 @@ from support import TINY
 
 import clbench
 from clbench.job import Job
-from clbench.tune.space import Axis, midpoint, parse_axis
+from clbench.tune.space import Axis, midpoints, parse_axis
 from clbench_scenarios.datasets import mnist
 
 pytest.importorskip("optuna")
@@ -36,7 +36,7 @@ def best():
 def test_the_grid_prunes_adds_a_midpoint_and_writes_a_study(cli):
     ended = cli(f"tune {TINY} --strategy xdg+test_tune:Shrink --strategy finetune --set steps=80")
     assert ended.code == 0
-    assert ended.err.count("Shrink.keep=") == 6
+    assert ended.err.count("Shrink.keep=") == 7
     assert ended.err.count("pruned") >= 3
     assert best()["xdg+test_tune:Shrink"] == {
         "Shrink.keep": 1.0,
@@ -53,7 +53,8 @@ def test_the_midpoint_lies_toward_the_better_neighbour():
     axes = {"damping": Axis((0.001, 0.01)), "c": Axis((0.01, 0.02, 0.05))}
     scored = [({"damping": 0.01, "c": c}, s) for c, s in [(0.01, 0.8), (0.02, 0.95), (0.05, 0.9)]]
     scored.append(({"damping": 0.001, "c": 0.01}, 0.94))
-    assert midpoint(axes, scored) == {"damping": 0.01, "c": 0.035}
+    assert midpoints(axes, scored) == [{"damping": 0.01, "c": 0.035}]
+    assert [point["c"] for point in midpoints(axes, scored[1:])] == [0.015, 0.035]
     assert parse_axis("0.01:100", float).values == (0.01, 0.1, 1, 10, 100)
 
 

@@ -54,11 +54,13 @@ def analyse_all(results: list[Result], execution: Execution, weights: int) -> li
         if not result.complete:
             raise ClbenchError(f"{result.folder} is {result.status}. Finish it first.")
         has_model = (result.folder / checkpoint.model_name(result.visits)).exists()
-        if not has_model or not (kept := restore(result, execution)).displacement:
+        if not has_model or not (kept := restore(result, execution, spec)).displacement:
             job = Job(spec, execution)
+            if job.hash != result.record["hash"]:
+                ConsoleProgress().message(f"{label}: its code or data has changed; using today's")
             _require_importance(job.rehearse(), result)
             result = job.execute(ConsoleProgress())
-            kept = restore(result, execution)
+            kept = restore(result, execution, spec)
         analyses.append(_analyse(label, result, kept, weights))
     return analyses
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import traceback
 from types import FrameType
 
 import typer
@@ -37,6 +38,8 @@ def main() -> None:
     try:
         app(prog_name="clbench")
     except ClbenchError as error:
+        if error.__cause__:  # Only an error in a plugin's own code is chained.
+            traceback.print_exception(error.__cause__)
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except SystemExit as stop:

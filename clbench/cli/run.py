@@ -52,7 +52,7 @@ def run(
         set=dict(given),
     )
     from_files = [spec for path in studies or () for spec in study.read_study(path, block)]
-    specs = study.distinct(from_files) or study.expand([block])
+    specs = study.distinct(from_files) or study.expand(study.Study(), block)
     if dry_run:
         display.show_states(specs, Execution.choose(out, data_dir, "cpu", keep_model=keep_model))
         return

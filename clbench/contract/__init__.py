@@ -1,5 +1,6 @@
 """`clbench check`: test a plugin against what the harness relies on."""
 
+import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,11 @@ def examine(
             findings.append(Finding(name, rule(subject)))
         except rules.Skipped as reason:
             findings.append(Finding(name, skipped=str(reason)))
+        except Exception:
+            problem = (
+                f"it raised an error. Mend the code that this names:\n{traceback.format_exc()}"
+            )
+            findings.append(Finding(name, problem))
     return findings
 
 

@@ -3,7 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+from unittest import mock
 
+import torch
+from torch import nn
+
+from clbench.active_run import Run
 from clbench.classification import Classification, Examples
 from clbench.contract.probes import ProbeGates
 from clbench.contract.trial import VISITS, Subject, finish
@@ -52,10 +57,14 @@ def engines_agree(subject: Subject) -> str | None:
     if any(strategy.overrides("learn") for strategy in _strategies(subject)):
         raise Skipped("it brings its own training loop")
     for variant in (subject, replace(subject, strategy=[subject.strategy, ProbeGates])):
+        usual = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
         try:
             fast, plain = (finish(variant.learner(exact_engine=e)) for e in ("auto", "reference"))
         except Refused:
             continue
+        finally:
+            torch.set_default_dtype(usual)
         if difference := fast.differs(plain, _ROUNDING):
             return (
                 f"the fast engine differs from the reference in {difference}. Check the network's "
@@ -102,13 +111,16 @@ def _reads(subject: Subject, attributes: tuple[str, ...]) -> list[tuple[int, int
 
             task.__class__ = Watched
 
-    learner = subject.learner(prepare=watch)
-    # Building the network may look at every task's labels, so count from a fresh `setup` on.
-    reads.clear()
-    learner.run.model.modulators.clear()
-    learner.set_up()
-    while (visit := learner.run.visit) < min(VISITS, len(learner.run.order)):
-        learner.learn(Watcher())
+    def build_network(run: Run) -> nn.Module:
+        before, network = len(reads), run.scenario.build_network(run.tasks)
+        # The scenario may look at every task's training labels, to size its network.
+        del reads[before if attributes is _TRAINING else len(reads) :]
+        return network
+
+    with mock.patch.object(Run, "build_network", build_network):
+        learner = subject.learner(prepare=watch)
+        while (visit := learner.run.visit) < min(VISITS, len(learner.run.order)):
+            learner.learn(Watcher())
     return reads
 
 

@@ -49,6 +49,8 @@ def obstacle(model: Model, task: int) -> str | None:
     for modulator in model.modulators.values():
         if getattr(type(modulator), "gates", None) not in (Modulator.gates, FixedGates.gates):
             return "a gate is learned or fractional"
+        if type(modulator) is not FixedGates and (list(modulator.buffers()) or not modulator.axes):
+            return f"{type(modulator).__name__} has signals that no table of axes describes"
     live = _live_units(model, task)
     if not live:
         return "there are no fixed gates"

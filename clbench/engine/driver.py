@@ -1,5 +1,6 @@
 """Carry courses to their ends, training the phases that they yield."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
@@ -25,6 +26,7 @@ def together(courses: Sequence[Course[T]]) -> list[T | Exception]:
     """Return each course's value, or the error that ended it and it alone."""
     ended: dict[int, T | Exception] = {}
     waiting: dict[int, Work] = {}
+    since: dict[int, float] = {}
 
     def advance(number: int, result: Callable[[], Any]) -> None:
         course = courses[number]
@@ -34,6 +36,7 @@ def together(courses: Sequence[Course[T]]) -> list[T | Exception]:
             except Exception as error:
                 resume = partial(course.throw, error)
             waiting[number] = resume()
+            since[number] = time.perf_counter()
         except StopIteration as stop:
             ended[number] = stop.value
         except Exception as error:
@@ -45,8 +48,13 @@ def together(courses: Sequence[Course[T]]) -> list[T | Exception]:
             advance(number, lambda: None)
         while waiting:
             numbers = _next_group(waiting)
-            results = _trained([waiting.pop(number) for number in numbers])
+            works, start = [waiting.pop(number) for number in numbers], time.perf_counter()
+            results = _trained(works)
+            for work in works:
+                work.waited -= time.perf_counter() - start  # A stack's training is each run's own.
             for number in numbers:
+                works[0].waited += time.perf_counter() - since[number]
+                del works[0]  # So that a phase's tensors are freed before the next is prepared.
                 advance(number, results.pop(0))
     return [ended[number] for number in range(len(courses))]
 

@@ -20,7 +20,15 @@ class FusedUpdate(Update):
         self.state.steps += 1
         if self.edits:
             self._penalise_and_edit(step)
+        for name, storage in self.storage.items():
+            # Code may have assigned to `parameter.data`, and the kernels know only the old memory.
+            if (parameter := self.parameters[name]).data_ptr() != storage.data_ptr():
+                parameter.data = storage.copy_(parameter.data)
         self.move(step, task_gradients)
+
+    @cached_property
+    def storage(self) -> dict[str, Tensor]:
+        return {name: parameter.data for name, parameter in self.parameters.items()}
 
     def tensors(self, name: str) -> tuple[Tensor | None, ...]:
         # An edit must see the penalty, so then it is added before the kernel.

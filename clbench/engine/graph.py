@@ -28,9 +28,11 @@ def replayed(
             return
         graph = torch.cuda.CUDAGraph()
         try:
-            for generator in generators:
-                graph.register_generator_state(generator)
-            with torch.cuda.graph(graph, stream=side):
+            if torch.__version__ < "2.14":  # Later versions register generators as they are used.
+                for generator in generators:
+                    graph.register_generator_state(generator)
+            # A failed capture would otherwise leave the side stream as the current one.
+            with torch.cuda.stream(main), torch.cuda.graph(graph, stream=side):
                 captured = take(rest[0])  # Recorded, but not yet run.
         except RuntimeError as error:
             warnings.warn(

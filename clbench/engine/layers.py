@@ -15,8 +15,14 @@ from clbench.networks.convnet import ConvBlock
 
 
 @contextmanager
-def fast_layers(model: nn.Module, *, dropout: bool, products: bool) -> Iterator[None]:
-    """Afterwards the model is as it was, down to the layout of its weights in memory."""
+def fast_layers(
+    model: nn.Module, *, dropout: bool, products: bool, relayout: bool = True
+) -> Iterator[None]:
+    """Afterwards the model is as it was, down to where its weights lie in memory.
+
+    Sparse products need the weights laid out anew. Without `relayout`, as for a strategy's code
+    that may call `view` on them, linear layers use only the fast dense product.
+    """
     parts = [part for part in model.modules() if "forward" not in vars(part)]
     dropouts = [part for part in parts if dropout and type(part) is nn.Dropout]
     linears = [part for part in parts if products and type(part) is nn.Linear and worthwhile(part)]
@@ -26,19 +32,18 @@ def fast_layers(model: nn.Module, *, dropout: bool, products: bool) -> Iterator[
         for layer in layers:
             layer.forward = partial(_unless_transformed, fast, layer)
     weights = [linear.weight for linear in linears] + [block.conv.weight for block in blocks]
-    for weight in weights:
+    homes = [(weight, weight.data) for weight in weights if relayout]
+    for weight, home in homes:
         # Linear weights become input-major, and filters channels-last.
         layout = (1, 0) if weight.ndim == 2 else (0, 2, 3, 1)
-        weight.data = torch.empty_permuted(weight.shape, layout, dtype=weight.dtype).copy_(
-            weight.data
-        )
+        weight.data = torch.empty_permuted(weight.shape, layout, dtype=weight.dtype).copy_(home)
     try:
         yield
     finally:
         for part in (*dropouts, *linears, *blocks):
             del part.forward
-        for weight in weights:
-            weight.data = weight.data.clone(memory_format=torch.contiguous_format)
+        for weight, home in homes:
+            weight.data = home.copy_(weight.data)
 
 
 def _unless_transformed(fast: Callable[..., Tensor], layer: Any, x: Tensor, *rest: Any) -> Tensor:

@@ -10,6 +10,7 @@ from clbench.engine.compaction import View, view_of
 from clbench.engine.graph import replayed
 from clbench.engine.layers import fast_layers
 from clbench.engine.partway import Partway
+from clbench.engine.plan import has_code
 from clbench.engine.update import Update
 from clbench.engine.work import Work, update_for
 from clbench.errors import ClbenchError, Diverged
@@ -31,7 +32,10 @@ def train(work: Work) -> Trace:
         work.streams.globally(*work.purpose),
         freezing(view.model, phase),
         fast_layers(
-            view.model, dropout=plan.cheap_dropout.used, products=plan.sparse_products.used
+            view.model,
+            dropout=plan.cheap_dropout.used,
+            products=plan.sparse_products.used,
+            relayout=not has_code(phase, work.terms),
         ),
     ):
         update = update_for(view, work)

@@ -1,5 +1,7 @@
 """Decide which optimisations a phase gets, from the kinds of term that it has."""
 
+import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from importlib.util import find_spec
@@ -46,9 +48,7 @@ def plan(model: Model, phase: Phase, terms: Sequence[Term], *, fast: bool, stack
     if not fast:
         return Plan(*[Choice(False, _REFERENCE)] * len(fields(Plan)))
     on_cpu = next(model.parameters()).device.type == "cpu"
-    unfused = _against_fusion(phase, terms) or (
-        None if on_cpu or find_spec("triton") else "there is no Triton"
-    )
+    unfused = _against_fusion(phase, terms) or (None if on_cpu else _against_triton())
     varies = unfused or _against_repetition(model, phase, terms)
     unstacked = (varies or _against_stacking(model)) if stack else _ALONE
     no_kernel = _OTHER_DEVICE if not on_cpu else None if unstacked else _STACKED
@@ -70,7 +70,7 @@ def _against_compaction(model: Model, phase: Phase, terms: Sequence[Term]) -> st
     """Compaction is exact only if nothing can move a gated parameter."""
     if obstacle := compaction.obstacle(model, phase.task.index):
         return obstacle
-    if _has_code(phase, terms):
+    if has_code(phase, terms):
         return _OWN_CODE
     if not phase.optimizer.elementwise:
         return "the optimiser isn't element-wise"
@@ -92,13 +92,21 @@ def _against_fusion(phase: Phase, terms: Sequence[Term]) -> str | None:
     return None
 
 
-def _has_code(phase: Phase, terms: Sequence[Term]) -> bool:
+def _against_triton() -> str | None:
+    if not find_spec("triton"):
+        return "Triton isn't installed"
+    if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
+        return "Triton finds no C compiler"
+    return None
+
+
+def has_code(phase: Phase, terms: Sequence[Term]) -> bool:
     return bool(phase.objective) or any(isinstance(term, ExtraLoss | Edit) for term in terms)
 
 
 def _against_repetition(model: Model, phase: Phase, terms: Sequence[Term]) -> str | None:
     """A graph or a stack runs Python's part of a step once, or once for all."""
-    if _has_code(phase, terms) or phase.until:
+    if has_code(phase, terms) or phase.until:
         return _OWN_CODE
     if not phase.task.static:
         return "the task isn't declared static"

@@ -71,7 +71,7 @@ class _Block(torch.autograd.Function):
         if ctx.needs_input_grad[3]:
             for_drive = _images(kernels.unpool(delta, ctx.winners, *x.shape[2:]))
         for_bias = torch.from_numpy(kernels.bias_gradient(delta, ctx.winners))
-        return for_x, for_weight, for_bias, for_drive
+        return for_x, torch.empty_like(weight).copy_(for_weight), for_bias, for_drive
 
 
 def _sparse_backward(x: Tensor, weight: Tensor, delta: Array, winners: Array) -> list[Tensor]:

@@ -36,7 +36,10 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.rows = rows = _compress(x.detach().contiguous().numpy(), _MAX_DENSITY)
+        input_major = weight.is_contiguous()
+        ctx.rows = rows = (
+            _compress(x.detach().contiguous().numpy(), _MAX_DENSITY) if input_major else None
+        )
         return _dense_product(x, weight) if rows is None else _sparse_product(rows, weight)
 
     @staticmethod
@@ -47,6 +50,8 @@ class _Product(torch.autograd.Function):
         for_x = _dense_product(delta, weight.T) if ctx.needs_input_grad[0] else None
         if not ctx.needs_input_grad[1]:
             return for_x, None
+        if not weight.is_contiguous():
+            return for_x, _dense_product(delta.T, x).T
         if ctx.rows is None:
             return for_x, _dense_product(x.T, delta)
         starts, columns, values = ctx.rows

@@ -23,10 +23,18 @@ def shape_of(work: Work) -> Hashable:
     phase = work.phase
     model = view_of(work.model, phase.task.index, compact=work.plan.compaction.used).model
     sizes = tuple((name, tensor.shape) for name, tensor in model.state_dict().items())
+    # Only the first run's Python attributes are used, so they must be everyone's.
+    plain = repr(
+        [
+            [v for v in vars(part).values() if isinstance(v, int | float | str | tuple)]
+            for part in model.modules()
+        ]
+    )
     budget = phase.steps, phase.batch_size, phase.optimizer, work.state.steps
     trained = phase.parameters and tuple(phase.parameters)
     return (
         sizes,
+        plain,
         budget,
         trained,
         phase.task.index,

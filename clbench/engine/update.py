@@ -41,7 +41,7 @@ class Update:
         self.reward_integral, self.reward_magnitude, self.last_change = (
             self._zeros(PathIntegral("reward") in terms) for _ in range(3)
         )
-        self.last_reward: Tensor | float = 0.0
+        self.last_reward = torch.zeros((), device=next(view.model.parameters()).device)
 
     def _zeros(self, wanted: bool) -> dict[str, Tensor]:
         return {name: torch.zeros_like(p) for name, p in self.parameters.items() if wanted}
@@ -116,9 +116,9 @@ class Update:
         sums = {
             f"moment{i} {n}": m for n, own in self.state.moments.items() for i, m in enumerate(own)
         }
-        for kind in ("gradient_integral", "reward_integral", "reward_magnitude"):
+        for kind in ("gradient_integral", "reward_integral", "reward_magnitude", "last_change"):
             sums |= {f"{kind} {name}": part for name, part in getattr(self, kind).items()}
-        return sums
+        return sums | {"last_reward": self.last_reward}
 
     @torch.no_grad()
     def trace(self, steps: int) -> Trace:

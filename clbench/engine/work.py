@@ -42,6 +42,8 @@ class Work:
     """The name and the visit of the stream for dropout."""
     after_step: Callable[[Step], None]
     shelf: Shelf | None = None
+    waited: float = 0.0
+    """The seconds, set by the driver, that other runs took while this phase was pending."""
 
 
 Course = Generator[Work, Trace, T]

@@ -1,5 +1,6 @@
 """Run on a Dask cluster. Workers need no shared disk: a run's files travel back to the caller."""
 
+import json
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from clbench.display import ConsoleProgress
 from clbench.errors import ClbenchError
 from clbench.execution import Execution
 from clbench.files import write_atomically
-from clbench.grid import Outcome, preflight
+from clbench.grid import Outcome, attempt, preflight
 from clbench.job import Job
 from clbench.spec import Spec
 
@@ -57,26 +58,36 @@ def _receive(job: Job, future: Any, progress: ConsoleProgress) -> Outcome:
     except Exception as error:
         return Outcome(job.spec, error=f"{type(error).__name__}: {error}")
     with job.lock(progress):
-        if not job.stored() and not (problem and job.begun()):
+        begun, record = job.begun(), json.loads(files.get("run.json", "{}"))
+        if record and not job.stored() and len(record["order"]) >= (begun.visits if begun else 0):
             for name in sorted(files, key="run.json".__eq__):
                 write_atomically(job.folder / name, files[name])
             if checkpoint.NAME not in files:
                 (job.folder / checkpoint.NAME).unlink(missing_ok=True)
-    return Outcome(job.spec, job.stored(), problem)
+    if problem:
+        progress.message(problem[1])
+        return Outcome(job.spec, error=problem[0])
+    return Outcome(job.spec, job.stored())
+
+
+class _Log(ConsoleProgress):
+    """Remembers its last message, which for a failed run holds the traceback."""
+
+    def message(self, text: str) -> None:
+        self.last = text
+        super().message(text)
 
 
 def _work(spec: Spec, choices: dict[str, Any], expected: str, files: Files) -> tuple[Files, Any]:
     with _one_run_at_a_time, tempfile.TemporaryDirectory(prefix="clbench-") as scratch:
         job = Job(spec, Execution.choose(**dict(choices, out=Path(scratch))))
         if job.hash != expected:
-            return {}, "the worker has other plugin code or other data than this machine"
+            return {}, ("the worker has other plugin code or other data than this machine", "")
+        log = _Log(shared=True)
         for name, content in files.items():
             write_atomically(job.folder / name, content)
-        problem = None
-        try:
-            job.execute(ConsoleProgress(shared=True))
-        except ClbenchError as error:
-            problem = str(error)
+        (outcome,) = attempt([spec], job.execution, lambda: log)
+        problem = outcome.error and (outcome.error, log.last)
         made = (path for path in job.folder.rglob("[!.]*") if path.is_file())
         return {
             path.relative_to(job.folder).as_posix(): path.read_bytes() for path in made

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from clbench.card import card_of, components
 from clbench.metrics import metrics
-from clbench.published import card_for
+from clbench.published import installed_scenario
 from clbench.results import Result
-from clbench.spec import components
+from clbench.settings import defaults, options
 from clbench.tables import pairs
 
 
@@ -97,17 +98,16 @@ class Comparison:
 
 
 def comparisons(results: Sequence[Result]) -> list[Comparison]:
-    tuned = {name: _tuned_keys(name) for name in {run.scenario for run in results}}
     tree: dict[str, dict[str, dict[int, Result]]] = defaultdict(lambda: defaultdict(dict))
     for run in (run for run in results if run.complete):
-        key = json.dumps([run.scenario, run.visits, _protocol(run, tuned[run.scenario])])
+        key = json.dumps([run.scenario, run.visits, _protocol(run)], sort_keys=True, default=str)
         method = json.dumps([sorted(components(run.strategy)), _identity(run)], sort_keys=True)
         tree[key][method][run.seed] = run
     found = [
         [Method([seeds[seed] for seed in sorted(seeds)]) for seeds in tree[key].values()]
         for key in sorted(tree)
     ]
-    protocols = [_protocol(methods[0].first, tuned[methods[0].first.scenario]) for methods in found]
+    protocols = [_protocol(methods[0].first) for methods in found]
     titled = []
     for methods, protocol in zip(found, protocols, strict=True):
         run = methods[0].first
@@ -119,6 +119,8 @@ def comparisons(results: Sequence[Result]) -> list[Comparison]:
         own = {
             k: v for k, v in _varying(protocol, rivals).items() if k not in ("setting", "score_on")
         }
+        if "data" in own and run.config.get("data"):
+            own["data"] = f"{run.config['data']} ({own['data'][:6]})"
         _label(methods)
         if not run.in_percent:
             _normalise(methods)
@@ -140,14 +142,16 @@ def _average(method: Method) -> float:
     return estimate.mean if estimate else -np.inf
 
 
-def _tuned_keys(scenario: str) -> set[str]:
-    """Scenario settings that are tuned per method belong to the method, and are shown with it."""
-    return {key for entry in card_for(scenario).tuned for key in entry.values}
-
-
-def _protocol(run: Result, tuned: set[str]) -> dict[str, Any]:
-    keys = (key for key in run.record["protocol"] if "." not in key and key not in tuned)
-    return {key: run.config[key] for key in keys} | {"data": run.record["data"]}
+def _protocol(run: Result) -> dict[str, Any]:
+    """A value that the scenario ships for this method belongs to the method, and is shown there."""
+    found = {key: run.config[key] for key in run.record["protocol"] if "." not in key}
+    if scenario := installed_scenario(run.scenario):
+        usual = {k: v for k, v in defaults(scenario).items() if options(scenario)[k].protocol}
+        entries = card_of(scenario).tuned_for(components(run.strategy), run.config)
+        shipped = {key: value for entry in entries for key, value in entry.values.items()}
+        # A setting that is newer than the run was, in effect, at its default.
+        found = usual | {k: v for k, v in found.items() if k not in shipped or shipped[k] != v}
+    return found | {"data": run.record["data"]}
 
 
 def _identity(run: Result) -> dict[str, Any]:

@@ -5,11 +5,11 @@ from statistics import fmean
 
 import pandas as pd
 
+from clbench.card import components
 from clbench.errors import unknown
 from clbench.published import comparable
 from clbench.report.groups import Comparison, Estimate, Method
 from clbench.results import Result, as_text
-from clbench.spec import components
 from clbench.tables import Table, metric_heading
 
 _COSTS = ("parameters", "strategy_bytes", "uses_task_ids")

@@ -7,10 +7,11 @@ from typing import Any
 
 import tomli_w
 
-from clbench.errors import ClbenchError, unknown
+from clbench.card import components
+from clbench.errors import ClbenchError
 from clbench.execution import Execution
 from clbench.files import write_atomically
-from clbench.spec import Resolver, prefix_of
+from clbench.spec import Resolver, prefix_of, require_known
 from clbench.study import Block, Study
 from clbench.tables import Table
 from clbench.toml_files import read_toml
@@ -29,21 +30,21 @@ def searches(
     """Each pair searches its declared strengths, less the `fixed` ones, and its `ranges`."""
     if "score_on" in ranges or fixed.get("score_on", "validation") != "validation":
         raise ClbenchError("Tuning always scores on validation data, so score_on can't be set.")
-    known = {key for pair in pairs for key in pair.keys}
-    if strangers := [key for key in (*fixed, *ranges) if prefix_of(key) not in known]:
-        raise unknown("setting", strangers[0], known)
+    require_known([*fixed, *ranges], {key for pair in pairs for key in pair.keys})
     found = []
     for pair in pairs:
         own = {prefix_of(key): value for key, value in fixed.items() if pair.key(key)}
-        grids = pair.resolve(own).grids()
+        asked = {
+            prefix_of(key): parse_axis(text, partial(_convert, pair, prefix_of(key)))
+            for key, text in ranges.items()
+            if pair.key(key)
+        }
+        grids = pair.resolve(own | {key: axis.values[0] for key, axis in asked.items()}).grids()
         axes = {
             key: Axis.of_grid([_convert(pair, key, value) for value in values])
             for key, values in grids.items()
             if key not in own
-        }
-        for key, text in ranges.items():
-            if pair.key(key):
-                axes[prefix_of(key)] = parse_axis(text, partial(_convert, pair, prefix_of(key)))
+        } | asked
         found.append(Search(pair, own, axes, seeds, tasks, execution))
     if not any(search.axes for search in found):
         raise ClbenchError(
@@ -59,12 +60,14 @@ def _convert(pair: Resolver, key: str, value: Any) -> Any:
 
 def winner(search: Search, trials: Sequence[Trial]) -> Trial:
     if not (complete := [trial for trial in trials if trial.state == "complete"]):
-        raise ClbenchError(f"Every trial of {search.spec({}, 0).strategy_name} failed.")
+        raise ClbenchError(
+            f"Every trial of {search.spec(trials[0].point, 0).strategy_name} failed."
+        )
     return max(complete, key=lambda trial: trial.score or 0.0)
 
 
 def table(search: Search, trials: Sequence[Trial]) -> Table:
-    best, spec = winner(search, trials), search.spec({}, 0)
+    best, spec = winner(search, trials), search.spec(trials[0].point, 0)
     rows = [
         {key: str(value) for key, value in trial.point.items()}
         | {
@@ -87,12 +90,17 @@ def table(search: Search, trials: Sequence[Trial]) -> Table:
 
 
 def add_to_study(path: Path, search: Search, trial: Trial) -> None:
-    """Put a winner into a study that scores on test data. Other pairs' winners stay."""
+    """Put a winner into a study that scores on test data. Other pairs and protocols stay."""
     spec, chosen = search.spec(trial.point, 0), (search.fixed | trial.point).keys() - {"score_on"}
-    values = {k: [v] if isinstance(v, list) else v for k, v in spec.config().items() if k in chosen}
+    values = {key: value for key, value in spec.config().items() if key in chosen}
     new = Block(scenarios=[spec.scenario_name], strategies=[spec.strategy_name], set=values)
     earlier = read_toml(path, Study).runs if path.exists() else []
-    others = [b for b in earlier if (b.scenarios, b.strategies) != (new.scenarios, new.strategies)]
+
+    def subject(block: Block) -> object:
+        protocol = {k: v for k, v in block.set.items() if "." not in k and k not in search.axes}
+        return block.scenarios, [components(name) for name in block.strategies], protocol
+
+    others = [block for block in earlier if subject(block) != subject(new)]
     blocks = [block.model_dump(exclude_defaults=True) for block in (*others, new)]
     header = "# The winners of `clbench tune`. Give this file to `clbench run`.\n\n"
     write_atomically(path, header + tomli_w.dumps({"runs": blocks}))

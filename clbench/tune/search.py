@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import filelock
+import numpy as np
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
@@ -16,6 +17,7 @@ from clbench.display import ConsoleProgress
 from clbench.errors import Diverged, Refused
 from clbench.execution import Execution
 from clbench.job import Job
+from clbench.results import Result
 from clbench.spec import Resolver, Spec
 from clbench.tables import pairs
 from clbench.trainer import Progress
@@ -97,10 +99,8 @@ class Search:
         points = space.grid(self.axes)
         for point in points:
             self._try_once(point)
-        scored = [
-            (t.point, t.score) for t in self._trials() if t.score is not None and t.point in points
-        ]
-        if middle := space.midpoint(self.axes, scored):
+        complete = [t for t in self._trials() if t.state == "complete" and t.point in points]
+        for middle in space.midpoints(self.axes, [(t.point, t.score or 0.0) for t in complete]):
             self._try_once(middle)
 
     def _try_once(self, point: Point) -> None:
@@ -132,7 +132,7 @@ class Search:
                     total, seed, self.seeds, max(complete, default=None) if self.prune else None
                 )
                 try:
-                    total += job.execute(watch).metrics["average_accuracy"] or 0.0
+                    total += _objective(job.execute(watch))
                 except Hopeless:
                     (job.folder / checkpoint.NAME).unlink(missing_ok=True)
                     raise
@@ -146,6 +146,12 @@ class Search:
         score = "" if ended.score is None else f" {ended.score:.4f}"
         label = f"{job.spec.scenario_name} {job.spec.strategy_name} {pairs(point)}"
         ConsoleProgress().message(f"{label}: {ended.state}{score}")
+
+
+def _objective(result: Result) -> float:
+    """Returns are averaged on a log-like scale, so that no one game's size picks the winner."""
+    final = result.matrix.iloc[-1].dropna().to_numpy()
+    return float(np.mean(final if result.in_percent else np.arcsinh(final)))
 
 
 class _Pruner(Progress):

@@ -66,20 +66,20 @@ def grid(axes: Mapping[str, Axis]) -> list[Point]:
     return [dict(zip(axes, point, strict=True)) for point in points]
 
 
-def midpoint(axes: Mapping[str, Axis], scored: Sequence[tuple[Point, float]]) -> Point | None:
+def midpoints(axes: Mapping[str, Axis], scored: Sequence[tuple[Point, float]]) -> list[Point]:
     """Masse et al. 2018, section 4.6: halfway from the best strength to its better neighbour.
 
-    The strength is the setting with the most values. The others stay at their best.
+    The strength is the setting with the most values; the others stay at their best. `scored` has
+    the complete trials. Unless both neighbours are among them, both sides are tried.
     """
     numeric = [name for name, axis in axes.items() if Axis.of_grid(axis.values).continuous]
     if not numeric or not scored:
-        return None
+        return []
     name = max(numeric, key=lambda name: len(axes[name].values))
     best, values = max(scored, key=lambda item: item[1])[0], sorted(axes[name].values)
     place = values.index(best[name])
     beside = [best | {name: values[i]} for i in (place - 1, place + 1) if 0 <= i < len(values)]
-    neighbours = [item for item in scored if item[0] in beside]
-    if not neighbours:
-        return None
-    middle = (best[name] + max(neighbours, key=lambda item: item[1])[0][name]) / 2
-    return best | {name: round(middle) if axes[name].whole else float(f"{middle:.6g}")}
+    if len(known := [item for item in scored if item[0] in beside]) == len(beside):
+        beside = [max(known, key=lambda item: item[1])[0]]
+    middles = [(best[name] + neighbour[name]) / 2 for neighbour in beside]
+    return [best | {name: round(m) if axes[name].whole else float(f"{m:.6g}")} for m in middles]

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from clbench.errors import ClbenchError, unknown
+from clbench.errors import ClbenchError
 from clbench.results import Result
-from clbench.spec import prefix_of
+from clbench.spec import require_known
+from clbench.study import is_selected
 from clbench.verify import rows
 from clbench.verify.drift import DriftCheck
 from clbench.verify.training import key_of, train
@@ -31,13 +32,13 @@ class Verification:
             rows.Row(name, row, card.data)
             for name, card in cards.items()
             for row in card.published
-            if tier and rows.is_selected(row.strategy, strategies)
+            if tier and is_selected(row.strategy, strategies)
         ]
         self.drifts = [
             DriftCheck(name, drift, references)
             for name, card in cards.items()
             for drift in card.drift
-            if references is not None and rows.is_selected(drift.strategy, strategies)
+            if references is not None and is_selected(drift.strategy, strategies)
         ]
         if not self.rows and not self.drifts:
             listed = {row.strategy for card in cards.values() for row in card.published}
@@ -64,9 +65,7 @@ class Verification:
         ]
         drift_needs = [check.spec() for check in self.drifts]
         specs = [spec for own in needs for spec in own] + [spec for spec in drift_needs if spec]
-        known = {key for spec in specs for key in spec.config()}
-        if strangers := [key for key in given if prefix_of(key) not in known]:
-            raise unknown("setting", strangers[0], known)
+        require_known(given, {key for spec in specs for key in spec.config()})
         outcomes, skipped = train(specs, given, choices, jobs)
 
         published = []

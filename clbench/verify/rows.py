@@ -12,7 +12,7 @@ from clbench.card import Card, Published, Tier, card_of
 from clbench.errors import ClbenchError
 from clbench.published import differences, is_run_of
 from clbench.results import Result
-from clbench.spec import Resolver, Spec, components
+from clbench.spec import Resolver, Spec
 from clbench.tables import pairs
 from clbench.verify.verdict import Verdict, judge
 
@@ -50,10 +50,6 @@ def cards(scenarios: Sequence[str], warnings: list[str]) -> Iterator[tuple[str, 
             yield name, card
 
 
-def is_selected(strategy: str, strategies: Sequence[str]) -> bool:
-    return not strategies or components(strategy) in map(components, strategies)
-
-
 def verdicts(row: Row, results: Sequence[Result]) -> list[Verdict]:
     """Judge each configuration that has the row's protocol. Strengths are never averaged."""
     published = row.published
@@ -61,20 +57,17 @@ def verdicts(row: Row, results: Sequence[Result]) -> list[Verdict]:
     if not own:
         return [row.without_result("no run")]
     expected, remark = row.spec(), ""
-    groups: dict[str, dict[int, float]] = defaultdict(dict)
+    shipped = {key: expected.config()[key] for key in expected.grids()}
+    groups: dict[str, dict[int, Result]] = defaultdict(dict)
     # Where a seed was run under several versions of the code, the latest stands.
     for result in sorted(own, key=lambda result: (result.folder / "run.json").stat().st_mtime):
         if changed := differences(result, expected, row.data):
             remark = remark or f"only runs with a changed protocol, such as {changed[0]}"
-        elif (average := _percent(result, published.after_tasks)) is not None:
-            shipped = {key: expected.config()[key] for key in expected.grids()}
+        elif result.status == "failed" or _percent(result, published.after_tasks) is not None:
             retuned = {
                 k: result.config[k] for k, v in shipped.items() if result.config.get(k, v) != v
             }
-            groups[json.dumps(retuned)][result.seed] = average
-        elif result.status == "failed":
-            failure = row.without_result(result.record["error"], fails=True)
-            return [replace(failure, reading="failed")]
+            groups[json.dumps(retuned)][result.seed] = result
         else:
             remark = f"no run has a full row after task {published.after_tasks}"
     found = [
@@ -88,11 +81,17 @@ def _percent(result: Result, visits: int) -> float | None:
     return None if average is None else 100 * average
 
 
-def _verdict(row: Row, retuned: dict[str, object], percents: list[float]) -> Verdict:
+def _verdict(row: Row, retuned: dict[str, object], runs: list[Result]) -> Verdict:
+    settings, percents = pairs(row.published.settings | retuned), []
+    for run in runs:
+        if (percent := _percent(run, row.published.after_tasks)) is None:
+            failure = row.without_result(run.record["error"], fails=True)
+            return replace(failure, settings=settings, reading="failed")
+        percents.append(percent)
     reading, fails, remark = judge(row.published, percents)
     return replace(
         row.without_result(remark, fails=fails),
-        settings=pairs(row.published.settings | retuned),
+        settings=settings,
         reading=reading,
         ours=fmean(percents),
         tolerance=row.published.tolerance_for(len(percents)),

@@ -1,5 +1,6 @@
 import inspect
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,14 @@ class AvalancheBenchmark(ChosenNetwork):
         else:
             pairs = list(zip(train, _test_sets(benchmark, train), strict=True))
         digest = fingerprint(*(t for pair in pairs for e in pair for t in (e.x, e.labels, e.rows)))
+        if isinstance(self.benchmark, str):  # The seed deals its classes, but its data is the same.
+            digest = f"{self.benchmark} of avalanche-lib {version('avalanche-lib')}"
+        labels = {frozenset(examples.labels.tolist()) for examples in train}
+        if self.setting == "class" and len(labels) == 1 < len(train):
+            raise ClbenchError(
+                "Every experience of this benchmark has the same labels, so it isn't "
+                "class-incremental. Give --set setting=domain or setting=task."
+            )
         tasks, outputs = [], 0
         for number, pair in enumerate(pairs, start=1):
             head = None

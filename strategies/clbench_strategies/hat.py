@@ -13,6 +13,7 @@ from clbench import (
     ExtraLoss,
     Modulator,
     Phase,
+    Refused,
     Run,
     Step,
     Strategy,
@@ -26,6 +27,8 @@ from clbench import (
 
 _EMBEDDING_BOUND = 6
 _COSH_BOUND = 50
+# The gates sharpen over an epoch, which on little data would be too few steps.
+_SHORTEST_EPOCH = 50
 _PATIENCE_EPOCHS, _RATE_DIVISOR = 5, 3
 
 
@@ -60,6 +63,10 @@ class HAT(Strategy):
     needs_task_ids = True
 
     def setup(self, run: Run) -> None:
+        if any(task.rewarded for task in run.tasks):
+            raise Refused("its schedule follows epochs and a falling loss, which rewards lack")
+        if run.scenario.learning_rate != type(run.scenario).learning_rate:
+            raise Refused("it has its own optimiser, so set hat.learning_rate instead")
         self.attention = Attention(run.model.hidden, len(run.tasks), self.s_max)
         run.model.attach("hat", self.attention)
         self.used = {k: torch.zeros_like(e[0]) for k, e in self.attention.embeddings.items()}
@@ -126,7 +133,9 @@ class HAT(Strategy):
 def _epoch(phase: Phase) -> int:
     if not isinstance(phase.task, Classification):
         return phase.steps
-    return min(phase.steps, math.ceil(len(phase.task.train) / phase.batch_size))
+    return min(
+        phase.steps, max(_SHORTEST_EPOCH, math.ceil(len(phase.task.train) / phase.batch_size))
+    )
 
 
 class SlowOnPlateau:

@@ -24,7 +24,8 @@ class OnlineEWC(FisherBased):
         yield within_reach(Penalty(self.importance, self.strength / 2 * self.gamma), phase)
 
     def consolidate(self, run: Run, phase: Phase, trace: Trace) -> None:
-        fisher = self.estimate(run, phase, trace)
+        if not (fisher := self.estimate(run, phase, trace)):
+            return
         total = torch.stack([part.sum() for part in fisher.values()]).sum()
         mean = total / sum(part.numel() for part in fisher.values())
         for name, part in fisher.items():

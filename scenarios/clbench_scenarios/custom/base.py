@@ -1,6 +1,6 @@
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,7 +34,9 @@ class OnLabelledData(ChosenNetwork):
     def curriculum(self, streams: Streams, data_dir: Path) -> Curriculum:
         data = self.read(data_dir)
         train, scored, fingerprint = on_device(data.train, data.scored, streams.device)
-        return Curriculum(self.tasks(Labelled(train, scored, data.classes), streams), fingerprint)
+        return Curriculum(
+            self.tasks(replace(data, train=train, scored=scored), streams), fingerprint
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +51,10 @@ class OwnData(OnLabelledData):
         if self.data is None:
             raise ClbenchError("Give your data with --set data=PATH: an npz file, or a folder.")
         with Streams(0, torch.device("cpu")).globally("reading"):  # The same data under any seed.
-            return labelled(read_splits(self.data, self.score_on, self.image_size), self.channels)
+            splits = read_splits(self.data, self.score_on, self.image_size)
+        # A user's datasets are already what the user's module takes, unless they are raw images.
+        own_pair = isinstance(self.data, tuple) and isinstance(self.network, torch.nn.Module)
+        return labelled(splits, self.channels, as_given=own_pair and splits[0][0].dtype != "uint8")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +75,7 @@ class ByClass(OnLabelledData):
             + (" | ..." if len(group) > _NAMED_CLASSES else "")
             for group in groups
         ]
-        scale = partial(scaled, data.largest)
+        scale = Tensor.detach if data.as_given else partial(scaled, data.largest)
         return tasks_of_classes(data.train, data.scored, groups, self.setting, scale, names)
 
 

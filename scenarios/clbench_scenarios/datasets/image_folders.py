@@ -12,8 +12,9 @@ from clbench import ClbenchError
 
 LONGEST_DEFAULT_SIDE = 128
 
-_GREY_MODES = ("1", "L", "LA", "I", "I;16", "F")
+_GREY_MODES = ("1", "L", "I", "F")
 _SUFFIXES = {
+    ".avif",
     ".bmp",
     ".gif",
     ".jpeg",
@@ -32,10 +33,14 @@ def read_folders(root: Path, splits: list[str], side: int) -> list[tuple[np.ndar
     """Return (images, class names) for each split. The first split sets the size and colour."""
     listed = [_list(root, split) for split in splits]
     sizes, grey = Counter[tuple[int, int]](), True
+    unbounded: dict[bool, Path] = {}
     for path, _ in listed[0]:
         with _opened(path) as image:
             sizes[image.size] += 1
-            grey &= image.mode in _GREY_MODES
+            grey &= image.mode.startswith(_GREY_MODES)
+            unbounded.setdefault(image.mode in ("I", "F"), path)
+    if len(unbounded) > 1:
+        raise ClbenchError(f"{unbounded[True]} has 32-bit pixels, and {unbounded[False]} doesn't.")
     width, height = sizes.most_common(1)[0][0]
     shrink = min(1, LONGEST_DEFAULT_SIDE / max(width, height))
     size = (side, side) if side else (max(1, round(width * shrink)), max(1, round(height * shrink)))
@@ -62,6 +67,9 @@ def _list(root: Path, split: str) -> list[tuple[Path, str]]:
         for path in sorted(own.rglob("*"))
         if path.suffix.lower() in _SUFFIXES and all(map(_visible, path.relative_to(own).parts))
     ]
+    for own in sorted(folder.iterdir()):
+        if own.is_dir() and _visible(own.name) and own.name not in {name for _, name in files}:
+            raise ClbenchError(f"The class folder {own} holds no image of a known type.")
     if not files:
         raise ClbenchError(f"{folder} holds no images in folders named after their classes.")
     return files
@@ -77,11 +85,13 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 
 def _pixels(path: Path, size: tuple[int, int], grey: bool) -> np.ndarray:
-    """Return (channels, height, width) bytes: upright, and on white where transparent."""
+    """Return (channels, height, width) pixels: upright, and on white where transparent."""
     with _opened(path) as stored:
         image = ImageOps.exif_transpose(stored) or stored
-        if image.mode.startswith("I"):  # Converting 16 bits would clip them.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.mode.startswith(("I", "F")):  # Converting to bytes would clip or flatten these.
+            deep = np.asarray(image, np.float32) / (257 if "16" in image.mode else 1)
+            pixels = np.asarray(Image.fromarray(deep).resize(size))
+            return np.stack([pixels] * (1 if grey else 3))
         flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         pixels = np.asarray(flat.convert("L" if grey else "RGB").resize(size))
     return pixels[None] if grey else pixels.transpose(2, 0, 1)

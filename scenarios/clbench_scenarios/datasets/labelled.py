@@ -28,10 +28,14 @@ class Labelled:
     train: Examples
     scored: Examples
     classes: Sequence[str]
+    as_given: bool = False
+    """Whether inputs reach the network untouched."""
 
     @property
     def largest(self) -> float:
         """The training inputs' largest magnitude, by which all inputs are divided."""
+        if self.as_given:
+            return 1.0
         return max(float(self.train.x.max()), -float(self.train.x.min())) or 1.0
 
 
@@ -64,9 +68,14 @@ def drain(dataset: Any) -> Split:
     return np.stack([x for x, _ in pairs]), np.stack([y for _, y in pairs])
 
 
-def labelled(splits: Sequence[Split], channels: Channels = "auto") -> Labelled:
+def labelled(
+    splits: Sequence[Split], channels: Channels = "auto", *, as_given: bool = False
+) -> Labelled:
     """With one split, a share of it is held out to score on."""
-    inputs, labels = [as_inputs(x, channels) for x, _ in splits], [_labels(y) for _, y in splits]
+    inputs, labels = (
+        [torch.from_numpy(x) if as_given else as_inputs(x, channels) for x, _ in splits],
+        [_labels(y) for _, y in splits],
+    )
     classes = sorted(set(labels[0]), key=lambda name: (_number(name), name))
     numbers = {name: number for number, name in enumerate(classes)}
     examples = []
@@ -83,11 +92,11 @@ def labelled(splits: Sequence[Split], channels: Channels = "auto") -> Labelled:
             raise ClbenchError(f"The class {min(odd)!r} is missing from the {lacking} split.")
         examples.append(Examples.of(x, torch.tensor([numbers[name] for name in y])))
     if len(examples) == 2:
-        return Labelled(examples[0], examples[1], classes)
+        return Labelled(examples[0], examples[1], classes, as_given)
     if (counts := examples[0].labels.bincount()).min() < 2:
         lonely = classes[int(counts.argmin())]
         raise ClbenchError(f"The class {lonely!r} has one example, too few to hold any out.")
-    return Labelled(*examples[0].hold_out(VALIDATION_SHARE), classes)
+    return Labelled(*examples[0].hold_out(VALIDATION_SHARE), classes, as_given)
 
 
 def as_inputs(values: Any, channels: Channels) -> Tensor:

@@ -1,6 +1,7 @@
 """Pretrain the trunk once, resumably, and keep its weights."""
 
 import pickle
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -27,13 +28,18 @@ def load_trunk(path: Path) -> nn.Sequential:
             weights = safetensors.torch.load_file(path)
         else:
             weights = torch.load(path, "cpu", weights_only=True)
-        # Under other names than ours, the file's order says which is which.
-        same_names = weights.keys() == trunk.state_dict().keys()
-        trunk.load_state_dict(
-            weights if same_names else dict(zip(trunk.state_dict(), weights.values(), strict=True))
+        own = {name: tensor.ndim for name, tensor in trunk.state_dict().items()}
+        # Under any names, the numbers in them give the layers' order.
+        given = sorted(weights, key=lambda name: [int(n) for n in re.findall(r"\d+", name)])
+        ours, theirs = (
+            sorted(own, key=own.__getitem__),
+            sorted(given, key=lambda n: weights[n].ndim),
         )
+        trunk.load_state_dict({a: weights[b] for a, b in zip(ours, theirs, strict=True)})
+    except OSError as problem:
+        raise ClbenchError(f"Can't read {path}: {problem}") from None
     except (
-        OSError,
+        TypeError,
         EOFError,
         RuntimeError,
         ValueError,
