@@ -31,7 +31,7 @@ def shape_of(work: Work) -> Hashable:
         ]
     )
     budget = phase.steps, phase.batch_size, phase.optimizer, work.state.steps
-    trained = phase.parameters and tuple(phase.parameters)
+    trained = tuple(phase.parameters or ())
     return (
         sizes,
         plain,

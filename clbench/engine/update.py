@@ -27,7 +27,9 @@ class Update:
         self, view: View, phase: Phase, terms: Sequence[Term], state: OptimizerState
     ) -> None:
         self.view, self.optimizer, self.state = view, phase.optimizer, state
-        self.parameters = {n: p for n, p in view.model.named_parameters() if p.requires_grad}
+        self.parameters: dict[str, Tensor] = {
+            n: p for n, p in view.model.named_parameters() if p.requires_grad
+        }
         self.start = {name: p.detach().clone() for name, p in self.parameters.items()}
         self.edits = [t.gradients for t in terms if isinstance(t, Edit) and t.gradients]
         for name, parameter in self.parameters.items():

@@ -26,7 +26,7 @@ _one_run_at_a_time = threading.Lock()
 
 
 def run_on_cluster(specs: Sequence[Spec], choices: dict[str, Any], address: str) -> list[Outcome]:
-    here, progress = Execution.choose(**dict(choices, device="cpu")), ConsoleProgress()
+    here, progress = Execution.choose(**_with(choices, device="cpu")), ConsoleProgress()
     preflight(specs, here)
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -50,6 +50,10 @@ def run_on_cluster(specs: Sequence[Spec], choices: dict[str, Any], address: str)
             progress.message(f"{outcome.spec.label}: {outcome.error or 'done'}")
             future.release()
     return [outcomes[number] for number in range(len(specs))]
+
+
+def _with(choices: dict[str, Any], **changes: str) -> dict[str, Any]:
+    return choices | changes
 
 
 def _receive(job: Job, future: Any, progress: ConsoleProgress) -> Outcome:
@@ -80,7 +84,7 @@ class _Log(ConsoleProgress):
 
 def _work(spec: Spec, choices: dict[str, Any], expected: str, files: Files) -> tuple[Files, Any]:
     with _one_run_at_a_time, tempfile.TemporaryDirectory(prefix="clbench-") as scratch:
-        job = Job(spec, Execution.choose(**dict(choices, out=Path(scratch))))
+        job = Job(spec, Execution.choose(**_with(choices, out=scratch)))
         if job.hash != expected:
             return {}, ("the worker has other plugin code or other data than this machine", "")
         log = _Log(shared=True)

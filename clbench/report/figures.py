@@ -48,7 +48,7 @@ def draw(comparison: Comparison, stem: Path) -> dict[Path, str]:
         ("final", _final_scores, 3.8, "Each task at the end. Bands are standard errors."),
     ]
     if "frames_per_step" in shown.first.record:
-        height = 1 + 2 * math.ceil(len(shown.first.record["tasks"]) / _PANELS_PER_ROW)
+        height = 1.0 + 2 * math.ceil(len(shown.first.record["tasks"]) / _PANELS_PER_ROW)
         drawings.append(("games", _games, height, "Each game's raw score. Grey marks its turns."))
     captions = {}
     for name, paint, height, caption in drawings:
@@ -62,7 +62,7 @@ def draw(comparison: Comparison, stem: Path) -> dict[Path, str]:
 def _band(axes: Axes, per_seed: NDArray[np.float64], colour: str, at: Any = None) -> Line2D:
     measured = ~np.isnan(per_seed).any(0)
     if at is None:
-        at = 1 + np.arange(len(measured))
+        at = 1 + np.arange(per_seed.shape[1])
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     x, values = at[measured], per_seed[:, measured]
     mean = values.mean(0)

@@ -1,6 +1,7 @@
 """The Gymnasium side: vector environments whose images have their channels last."""
 
 from collections.abc import Callable
+from contextlib import closing
 from functools import cache
 from typing import Any
 
@@ -54,7 +55,7 @@ class MinAtarGame(Env):
         from minatar import Environment
 
         self.game = Environment(name)
-        self.observation_space = spaces.Box(0, 1, self.game.state_shape(), bool)  # type: ignore[arg-type]
+        self.observation_space = spaces.Box(0, 1, self.game.state_shape(), bool)
         self.action_space = spaces.Discrete(self.game.num_actions())
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
@@ -91,5 +92,5 @@ def registered(name: str) -> Env:
 @cache
 def spaces_of(name: str) -> tuple[tuple[int, ...], int]:
     """Return an environment's observation shape and number of actions."""
-    with registered(name) as env:
+    with closing(registered(name)) as env:
         return env.observation_space.shape or (), int(spaces.flatdim(env.action_space))

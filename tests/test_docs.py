@@ -1,0 +1,80 @@
+"""The docs' commands run, and what they copy from the product is current."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import clbench
+from clbench import checkpoint, plugins
+from clbench.card import Card
+from clbench.study import Block, read_study
+from clbench.toml_files import read_toml
+from support import REPOSITORY, learner_of, train
+
+DOCS = REPOSITORY / "docs"
+STORED = REPOSITORY / "tests" / "stored"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def test_the_tutorial_runs_at_a_small_budget(cli):
+    pytest.importorskip("optuna")
+    for command in "".join(blocks("tutorial.md", "sh")).splitlines():
+        small = " --set steps=5 --set n_tasks=2 --set hidden=40" * command.startswith(
+            "clbench tune"
+        )
+        ended = cli(command.removeprefix("clbench ") + small)
+        assert ended.code == 0, ended.err
+    assert len(clbench.load("results/runs")) == 20
+    assert Path("results/report/report.html").exists()
+    assert Path("results/analysis/layers.pdf").exists()
+
+
+def test_the_scoreboard_is_current_and_no_reference_run_misses(cli):
+    assert cli(f"verify --from {REPOSITORY}/results/reference --markdown now.md").code == 0
+    assert Path("now.md").read_text() == (DOCS / "scoreboard.md").read_text()
+
+
+def test_the_sample_study_and_card_are_valid():
+    Path("study.toml").write_text(blocks("running.md", "toml")[0])
+    assert len(read_study(Path("study.toml"), Block())) == 2 * 5 * (1 + 2 + 2)
+    Path("card.toml").write_text(blocks("verify.md", "toml")[0])
+    assert read_toml(Path("card.toml"), Card).published[0].miss.percent == 94.9
+
+
+def test_the_guide_quotes_the_example():
+    source = (REPOSITORY / "examples/plugin/clbench_example/travel.py").read_text()
+    assert blocks("plugins.md", "python")[0] in source
+
+
+def test_every_public_name_and_plugin_is_documented():
+    reference, everything = (
+        (DOCS / "api.md").read_text(),
+        "".join(map(Path.read_text, DOCS.glob("*.md"))),
+    )
+    assert [name for name in clbench.__all__ if not re.search(rf"`{name}[`(]", reference)] == []
+    names = [
+        name.rpartition(":")[2] for kind in ("scenario", "strategy") for name in plugins.names(kind)
+    ]
+    assert [name for name in names if f"`{name}`" not in everything] == []
+
+
+def test_links_lead_somewhere():
+    for page in [*DOCS.glob("*.md"), *REPOSITORY.glob("*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_a_run_and_a_checkpoint_of_format_1_still_open(cli):
+    (result,) = clbench.load(shutil.copytree(STORED / "format-1", "stored"))
+    assert result.matrix.loc[2, ["task_1", "task_2"]].mean() == result.metrics["average_accuracy"]
+    assert cli("report stored").code == 0
+    learner = learner_of(result.strategy, settings=result.config)
+    learner.restore(checkpoint.read(result.folder / checkpoint.NAME)[0])
+    assert learner.score(learner.run.tasks[0])["accuracy"] == result.matrix.loc[2, "task_1"]
+    assert len(learner.strategies["replay"].stored["y"]) == 20
+    train(learner, 1)
