@@ -61,6 +61,8 @@ class Published(_Table):
     tier: Tier = "full"
     seeds: int = Field(1, ge=1)
     """How many seeds `clbench verify` trains."""
+    hours: float | None = Field(None, gt=0)
+    """An estimate of what one seed takes on one CPU core."""
     miss: KnownMiss | None = None
 
     @model_validator(mode="after")

@@ -165,7 +165,7 @@ def _notes(outcome: Outcome) -> list[str]:
     if (result := outcome.result) is None:
         return [f"{outcome.spec.label} failed: {outcome.error}"]
     notes = [f"Not the published protocol: {text}." for text in result.record["departures"]]
-    if outcome.spec.grids() and not outcome.spec.tuning:
+    if outcome.spec.untuned:
         notes.append(f"{result.strategy}'s default strengths aren't tuned for this scenario.")
     if not result.in_percent:
         measure = result.record["measures"][0].replace("_", " ")

@@ -36,6 +36,10 @@ class Spec:
     def label(self) -> str:
         return f"{self.scenario_name} {self.strategy_name} seed {self.seed}"
 
+    @property
+    def untuned(self) -> bool:
+        return bool(self.grids()) and not self.tuning
+
     def config(self, only: str | None = None) -> dict[str, Any]:
         """Return settings under their `--set` names: all, or the "identity" or "protocol" ones."""
         return {

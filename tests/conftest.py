@@ -8,11 +8,16 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from support import write_imagenet, write_omniglot
 
 import clbench
+from clbench import plugins
 from clbench.cli import main
+from clbench_scenarios.custom import benchmarks
+from clbench_scenarios.imagenet.trunk import new_trunk
 
 torch.set_num_threads(1)
 
@@ -105,3 +110,43 @@ def run():
         return clbench.run(scenario, strategy, settings=tiny | dict(settings), **options)
 
     return call
+
+
+@pytest.fixture
+def tiny(request, monkeypatch, tmp_path):
+    """Return settings and a data folder with which a built-in scenario runs in moments."""
+
+    def prepare(name):
+        fields = plugins.load("scenario", name).__dataclass_fields__
+        settings, data_dir = {key: 16 for key in ("hidden", "channels") if key in fields}, tmp_path
+        noise = np.random.default_rng(0).integers(256, size=(2, 300, 3, 8, 8), dtype=np.uint8)
+        splits = [(x, np.arange(300) % 20) for x in noise]
+        if "mnist" in name:
+            data_dir = request.getfixturevalue("mnist_dir")
+        elif name == "omniglot50":
+            write_omniglot(tmp_path)
+        elif name == "imagenet32-split":
+            write_imagenet(tmp_path / "imagenet32")
+            torch.save(new_trunk().state_dict(), "trunk.pt")
+            settings |= {"trunk_weights": "trunk.pt", "batch_size": 2}
+        elif "cifar" in name:
+            monkeypatch.setattr(benchmarks, "cifar", lambda _, n, on: splits[: 1 + (on == "test")])
+        elif "data" in fields:
+            np.savez(
+                "own.npz",
+                x_train=noise[0],
+                y_train=splits[0][1],
+                x_test=noise[1],
+                y_test=splits[1][1],
+            )
+            settings = {"data": "own.npz", "hidden": 16}
+        elif "unroll" in fields:
+            pytest.importorskip("gymnasium")
+            settings |= {"batch_size": 2, "unroll": 3, "episodes": 1, "time_limit": 4, "steps": 2}
+        elif name == "avalanche":
+            pytest.importorskip("avalanche")
+            settings["setting"] = "domain"
+            settings["benchmark"] = clbench.to_avalanche("pdigits20", settings={"n_tasks": 2})
+        return settings, data_dir
+
+    return prepare

@@ -5,14 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 import torch
-from support import write_imagenet, write_omniglot
 
 import clbench
 from clbench import Modulator, Strategy, plugins
 from clbench.contract import examine
 from clbench.contract.probes import ProbeScenario
-from clbench_scenarios.custom import benchmarks
-from clbench_scenarios.imagenet.trunk import new_trunk
 
 
 @pytest.mark.parametrize("name", list(plugins.names("strategy")))
@@ -23,33 +20,8 @@ def test_a_built_in_strategy_keeps_the_contract(name):
 
 
 @pytest.mark.parametrize("name", list(plugins.names("scenario")))
-def test_a_built_in_scenario_keeps_the_contract(name, request, monkeypatch, tmp_path):
-    fields = plugins.load("scenario", name).__dataclass_fields__
-    settings, data_dir = {key: 16 for key in ("hidden", "channels") if key in fields}, tmp_path
-    noise = np.random.default_rng(0).integers(256, size=(2, 300, 3, 8, 8), dtype=np.uint8)
-    splits = [(x, np.arange(300) % 20) for x in noise]
-    if "mnist" in name:
-        data_dir = request.getfixturevalue("mnist_dir")
-    elif name == "omniglot50":
-        write_omniglot(tmp_path)
-    elif name == "imagenet32-split":
-        write_imagenet(tmp_path / "imagenet32")
-        torch.save(new_trunk().state_dict(), "trunk.pt")
-        settings |= {"trunk_weights": "trunk.pt", "batch_size": 2}
-    elif "cifar" in name:
-        monkeypatch.setattr(benchmarks, "cifar", lambda _, n, on: splits[: 1 + (on == "test")])
-    elif "data" in fields:
-        np.savez(
-            "own.npz", x_train=noise[0], y_train=splits[0][1], x_test=noise[1], y_test=splits[1][1]
-        )
-        settings = {"data": "own.npz", "hidden": 16}
-    elif "unroll" in fields:
-        pytest.importorskip("gymnasium")
-        settings |= {"batch_size": 2, "unroll": 3, "episodes": 1, "time_limit": 4, "steps": 2}
-    elif name == "avalanche":
-        pytest.importorskip("avalanche")
-        settings["setting"] = "domain"
-        settings["benchmark"] = clbench.to_avalanche("pdigits20", settings={"n_tasks": 2})
+def test_a_built_in_scenario_keeps_the_contract(name, tiny):
+    settings, data_dir = tiny(name)
     clbench.check(plugins.load("scenario", name), settings=settings, data_dir=data_dir)
 
 

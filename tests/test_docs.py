@@ -5,13 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support import REPOSITORY, learner_of, train
 
 import clbench
 from clbench import checkpoint, plugins
 from clbench.card import Card
 from clbench.study import Block, read_study
 from clbench.toml_files import read_toml
-from support import REPOSITORY, learner_of, train
 
 DOCS = REPOSITORY / "docs"
 STORED = REPOSITORY / "tests" / "stored"

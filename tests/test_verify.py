@@ -49,6 +49,7 @@ tolerance = 15
 reason = "seed noise"
 source = "a test"
 tier = "nightly"
+hours = 0.5
 
 [[drift]]
 strategy = "xdg+si"
@@ -77,7 +78,10 @@ def test_a_tier_trains_its_rows_and_writes_markdown_and_junit(cli):
     assert ended.code == 0
     assert "reproduced" in line_of(ended, "xdg+si")
     assert "not run     in the nightly tier" in line_of(ended, "finetune")
-    assert r"| reproduced |  | a \<test\> \& its\_table |" in Path("table.md").read_text()
+    page = Path("table.md").read_text()
+    assert r"| reproduced |  | a \<test\> \& its\_table |" in page
+    assert page.count("| clbench run") == 1
+    assert "| clbench run --scenario paper:Paper --strategy finetune --tasks 8 | 0.5 |" in page
     suite = ElementTree.parse("out/junit.xml").find("testsuite")
     assert [suite.get(key) for key in ("tests", "failures", "skipped")] == ["2", "0", "1"]
     assert not Path("results").exists()

@@ -84,6 +84,8 @@ def verify(
     show("", *checks.warnings, output.summary(published + drifted))
     if markdown:
         tables = [t for name, own in suites.items() for t in output.tables(own, name, sources=True)]
+        if missing := checks.not_run(published):
+            tables.append(output.commands(missing))
         write_atomically(markdown, "\n".join(table.markdown() for table in tables))
     if junit:
         write_atomically(junit, output.junit({name: own for name, own in suites.items() if own}))

@@ -1,7 +1,7 @@
 """Small stand-ins for the other side of a check."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -11,6 +11,7 @@ from clbench.active_run import Run
 from clbench.classification import Classification, Examples
 from clbench.model import FixedGates
 from clbench.networks.mlp import MLP
+from clbench.optimizers import Adam, Optimizer
 from clbench.scenario import Curriculum, Scenario
 from clbench.strategy import Strategy
 from clbench.streams import Streams
@@ -24,6 +25,11 @@ class ProbeScenario(Scenario):
     """Three tasks of noisy clusters, wide and sparse enough to reach every kernel."""
 
     learning_rate: float = 0.01
+
+    def build_optimizer(self) -> Optimizer:
+        # At its usual epsilon, Adam blows up a gradient that is only rounding error.
+        usual = super().build_optimizer()
+        return replace(usual, epsilon=1e-3) if isinstance(usual, Adam) else usual
 
     def curriculum(self, streams: Streams, data_dir: Path) -> Curriculum:
         tasks, labels = [], torch.arange(_EXAMPLES) % _CLASSES

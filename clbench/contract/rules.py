@@ -10,7 +10,7 @@ from torch import nn
 
 from clbench.active_run import Run
 from clbench.classification import Classification, Examples
-from clbench.contract.probes import ProbeGates
+from clbench.contract.probes import ProbeGates, ProbeScenario
 from clbench.contract.trial import VISITS, Subject, finish
 from clbench.errors import ClbenchError, Refused
 from clbench.learner import Learner, Watcher
@@ -58,7 +58,8 @@ def engines_agree(subject: Subject) -> str | None:
         raise Skipped("it brings its own training loop")
     for variant in (subject, replace(subject, strategy=[subject.strategy, ProbeGates])):
         usual = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64)
+        # A strategy's own tensors must be exact too. Other scenarios may count on float32.
+        torch.set_default_dtype(torch.float64 if subject.scenario is ProbeScenario else usual)
         try:
             fast, plain = (finish(variant.learner(exact_engine=e)) for e in ("auto", "reference"))
         except Refused:

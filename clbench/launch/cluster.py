@@ -4,7 +4,6 @@ import json
 import tempfile
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from distributed import Client, as_completed

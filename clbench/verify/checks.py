@@ -89,6 +89,10 @@ class Verification:
             drift += check.verdicts(results, why_not, strict=self.strict or bool(error))
         return published, drift
 
+    def not_run(self, verdicts: Sequence[Verdict]) -> list[rows.Row]:
+        missing = {(v.scenario, v.name) for v in verdicts if v.reading == "not run"}
+        return [row for row in self.rows if (row.scenario, row.without_result("").name) in missing]
+
     def _judged(self, row: rows.Row, results: Sequence[Result]) -> list[Verdict]:
         if not self._in_tier(row):
             return [row.without_result(f"in the {row.published.tier} tier")]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from xml.etree import ElementTree
 
 from clbench.tables import Table
+from clbench.verify.rows import Row
 from clbench.verify.verdict import Verdict
 
 _WORDS = ("strategy", "settings", "reads", "remark", "source")
@@ -35,6 +36,20 @@ def tables(verdicts: Sequence[Verdict], target: str, *, sources: bool) -> list[T
         notes = [f"Note {number}: {remark}" for number, remark in enumerate(long, start=1)]
         found.append(Table(f"{scenario} against {target} values", rows, _WORDS, notes))
     return found
+
+
+def commands(rows: Sequence[Row]) -> Table:
+    """Say how to make each row's run, and what that takes."""
+    lines = [
+        {
+            "command": row.command(),
+            "hours": f"{row.published.hours:g}" if row.published.hours else "",
+            "strengths": "untuned" if row.spec().untuned else "",
+        }
+        for row in rows
+    ]
+    note = "Hours are an estimate, for one seed on one CPU core."
+    return Table("What is not run", lines, ("command", "strengths"), [note])
 
 
 def summary(verdicts: Sequence[Verdict]) -> str:

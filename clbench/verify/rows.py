@@ -1,6 +1,7 @@
 """Select published rows, train for them, and set results beside them."""
 
 import json
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +30,14 @@ class Row:
     def spec(self) -> Spec:
         row = self.published
         return Resolver(self.scenario, row.strategy).resolve(row.settings, tasks=row.after_tasks)
+
+    def command(self) -> str:
+        row = self.published
+        words = ["clbench", "run", "--scenario", self.scenario, "--strategy", row.strategy]
+        for key, value in row.settings.items():
+            words += ["--set", f"{key}={value}"]
+        words += ["--tasks", str(row.after_tasks)]
+        return shlex.join(words + ["--seeds", str(row.seeds)] * (row.seeds > 1))
 
     def without_result(self, remark: str, *, fails: bool = False) -> Verdict:
         row = self.published

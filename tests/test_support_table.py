@@ -1,0 +1,57 @@
+"""Every strategy on every scenario runs or is refused, as the docs' support table says."""
+
+import math
+
+import pytest
+import torch
+from support import REPOSITORY
+
+from clbench import Classification, Refused, plugins
+from clbench.execution import Execution
+from clbench.job import Job
+from clbench.learner import Learner, Watcher
+from clbench.spec import Resolver, prefix_of
+
+BRIDGED = [name for name in plugins.names("strategy") if name.startswith("avalanche:")]
+BUDGET = {"steps": 2, "batch_size": 4}
+KEPT_EXAMPLES = 40
+
+
+def thinned(examples):
+    return examples.subset(torch.arange(0, len(examples), 1 + len(examples) // KEPT_EXAMPLES))
+
+
+def is_refused(scenario, strategy, settings, execution):
+    """Learn two tasks and score the first. Any error but a refusal with a reason escapes."""
+    resolver = Resolver(scenario, strategy)
+    few = {key: 4 for key in [f"{strategy}.examples"] if resolver.key(key)}
+    try:
+        spec = resolver.resolve(BUDGET | settings | few)
+        curriculum = Job(spec, execution).curriculum
+        for task in curriculum.tasks[:2]:
+            if isinstance(task, Classification):
+                task.train, task.scored = thinned(task.train), thinned(task.scored)
+        learner = Learner(spec, curriculum, execution)
+        for _ in range(2):
+            learner.learn(Watcher())
+    except Refused as refusal:
+        reason = str(refusal)
+    else:
+        assert all(map(math.isfinite, learner.score(curriculum.tasks[0]).values()))
+        return False
+    assert prefix_of(strategy) in reason
+    return True
+
+
+@pytest.mark.parametrize("scenario", list(plugins.names("scenario")))
+def test_every_strategy_runs_or_is_refused(scenario, tiny):
+    pytest.importorskip("avalanche")
+    settings, data_dir = tiny(scenario)
+    execution = Execution.choose(data_dir=data_dir, device="cpu")
+    refused = [s for s in plugins.names("strategy") if is_refused(scenario, s, settings, execution)]
+    if set(BRIDGED) <= set(refused):
+        refused = [name for name in refused if name not in BRIDGED] + ["avalanche:*"]
+    row = f"| `{scenario}` | {', '.join(f'`{name}`' for name in refused) or 'None'} |"
+    page = (REPOSITORY / "docs" / "strategies.md").read_text().splitlines()
+    is_listed = row in page
+    assert is_listed, f"docs/strategies.md needs the row: {row}"
