@@ -54,7 +54,7 @@ def avalanche_at_second_task(name, steps, **arguments):
 
 
 def test_xdg_si(timed):
-    timed("xdg+si", at_second_task("pmnist100", "xdg+si", 1000), 1000)
+    timed("xdg+si", at_second_task("pmnist100", "xdg+si", 3906), 3906)
 
 
 def test_its_five_dense_products(timed):
@@ -70,11 +70,11 @@ def test_its_five_dense_products(timed):
 
 
 def test_dense_si(timed):
-    timed("si", at_second_task("pmnist100", "si", 80), 80)
+    timed("si", at_second_task("pmnist100", "si", 200), 200)
 
 
 def test_avalanche_si(timed):
-    timed("avalanche si", avalanche_at_second_task("SynapticIntelligence", 20, si_lambda=1.0), 20)
+    timed("avalanche si", avalanche_at_second_task("SynapticIntelligence", 50, si_lambda=1.0), 50)
 
 
 # A whole task at a 60th of its size. Each side keeps its own share of work on the importance:

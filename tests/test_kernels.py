@@ -1,47 +1,101 @@
 """Each CPU kernel against the plain PyTorch that it stands in for."""
 
+import numba
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import learner_of, train
 from torch import nn
 
+from clbench.engine import team
 from clbench.engine.layers import fast_layers
+from clbench.engine.process import thread_count, tuned_process
 from clbench.networks.convnet import ConvBlock
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 
 
-def derivatives(layer, inputs, order):
+def derivatives(layer, inputs, order, cut):
+    """A higher `cut` makes the gradient that enters the layer sparser."""
     output = layer(*inputs)
     wanted = [x for x in (*inputs, *layer.parameters()) if x.requires_grad]
     weights = torch.randn(output.shape, dtype=output.dtype, generator=torch.manual_seed(1))
+    weights *= weights.abs() > cut
     found = torch.autograd.grad((output**2 * weights).sum(), wanted, create_graph=order > 1)
     if order > 1:
         found = torch.autograd.grad(sum((g**2).sum() for g in found), wanted)
     return output, *found
 
 
-def assert_kernel_agrees(layer, inputs, order=1, **tolerance):
-    expected = derivatives(layer, inputs, order)
-    with fast_layers(layer, dropout=False, products=True):
+def assert_kernel_agrees(layer, inputs, order=1, cut=0, relayout=True, **tolerance):
+    expected = derivatives(layer, inputs, order, cut)
+    with fast_layers(layer, dropout=False, products=True, relayout=relayout):
         assert "forward" in vars(layer)
-        torch.testing.assert_close(derivatives(layer, inputs, order), expected, **tolerance)
+        torch.testing.assert_close(derivatives(layer, inputs, order, cut), expected, **tolerance)
     assert "forward" not in vars(layer)
     assert all(parameter.is_contiguous() for parameter in layer.parameters())
 
 
-@quick
+@settings(quick, max_examples=100)
 @given(
-    rows=st.integers(1, 40),
+    rows=st.integers(1, 300),
     sizes=st.tuples(st.integers(64, 300), st.integers(64, 300)),
     density=st.sampled_from([0, 0.1, 0.25, 1]),
-    order=st.sampled_from([1, 2]),
+    order=st.sampled_from([1, 1, 2]),
+    cut=st.sampled_from([0, 1.2, 1.2]),
+    relayout=st.booleans(),
+    threads=st.integers(1, 3),
 )
-def test_sparse_linear(rows, sizes, density, order):
+def test_sparse_linear(rows, sizes, density, order, cut, relayout, threads):
     torch.manual_seed(0)
     x = torch.randn(rows, sizes[0]).double() * (torch.rand(rows, sizes[0]) < density)
-    assert_kernel_agrees(nn.Linear(*sizes).double(), [x.requires_grad_()], order)
+    with thread_count(threads):
+        assert_kernel_agrees(nn.Linear(*sizes).double(), [x.requires_grad_()], order, cut, relayout)
+
+
+@pytest.mark.parametrize("x", [torch.eye(4, 99), torch.eye(4, 64).double()])
+def test_sparse_linear_rejects_what_pytorch_does(x):
+    layer = nn.Linear(64, 64)
+    with (
+        fast_layers(layer, dropout=False, products=True),
+        pytest.raises(RuntimeError, match="mat1"),
+    ):
+        layer(x)
+
+
+def test_every_thread_flushes_denormals_as_the_caller_does():
+    layer, x = nn.Linear(256, 256, bias=False), torch.eye(256) * 1e-30
+    nn.init.constant_(layer.weight, 1e-10)
+    with thread_count(2), fast_layers(layer, dropout=False, products=True):
+        assert layer(x).view(torch.int32).all()
+        with tuned_process():
+            assert not layer(x).view(torch.int32).any()
+
+
+@pytest.mark.parametrize("openmp", sorted({False, team._HAS_OPENMP}))
+def test_each_element_has_one_thread(openmp, monkeypatch):
+    monkeypatch.setattr(team, "_HAS_OPENMP", openmp)
+
+    @numba.njit
+    def sign(thread, threads, signatures):
+        first, last = team.share(thread, threads, len(signatures))
+        signatures[first:last] += thread + 1
+
+    signatures = np.zeros(7)
+    numba.njit(lambda *arguments: team.on_threads(sign, 3, arguments))(signatures)
+    assert signatures.tolist() == ([1, 1, 2, 2, 3, 3, 3] if openmp else [1] * 7)
+
+
+def test_the_number_of_threads_changes_only_rounding():
+    def weights(threads):
+        with thread_count(threads):
+            learner = learner_of("si", settings={"hidden": 300, "batch_size": 128, "steps": 5})
+            train(learner, 2)
+        return learner.run.model.state_dict()
+
+    torch.testing.assert_close(weights(3), weights(1))
 
 
 @pytest.mark.parametrize("density", [0.1, 1])

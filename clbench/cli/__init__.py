@@ -1,6 +1,5 @@
 """The `clbench` command. Each command imports what it needs when it runs, so help is instant."""
 
-import os
 import signal
 import sys
 import traceback
@@ -31,8 +30,6 @@ for command in (report, tune, verify, check, analyze):
 
 
 def main() -> None:
-    # By default an idle OpenMP thread spins for so long that two processes starve each other.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     signal.signal(signal.SIGTERM, _stop)
     signal.signal(signal.SIGINT, _stop)
     try:

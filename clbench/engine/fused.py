@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from clbench.engine.jit import Array, kernel
+from clbench.engine.team import on_threads, share, threads_for
 from clbench.engine.update import Update
 from clbench.optimizers import Adam
 from clbench.phase import Step
@@ -54,7 +55,7 @@ class FusedUpdate(Update):
             if self.gradient_integral and task_gradients[name] is not step.gradients[name]:
                 own = _memory(laid_out_like(parameter, task_gradients[name]))
             constants = np.array([size * step.rate, *rest], gradient.dtype)
-            _update(gradient, own, constants, *self.arrays[name])
+            _update(threads_for(len(gradient)), (gradient, own, constants, *self.arrays[name]))
 
 
 def _memory(tensor: Tensor) -> Array:
@@ -68,7 +69,14 @@ def laid_out_like(parameter: Tensor, gradient: Tensor) -> Tensor:
 
 
 @kernel
-def _update(
+def _update(threads: int, arguments: tuple[Any, ...]) -> None:
+    on_threads(_update_part, threads, arguments)
+
+
+@kernel
+def _update_part(
+    thread: int,
+    threads: int,
     gradient: Array,
     task_gradient: Array,
     constants: Array,
@@ -81,7 +89,8 @@ def _update(
 ) -> None:
     # Numba compiles a version for each choice of buffers that are None, without those branches.
     size, epsilon, keep1, take1, keep2, take2 = constants
-    for i in range(len(parameter)):
+    first, last = share(thread, threads, len(parameter))
+    for i in range(first, last):
         direction = gradient[i]
         if stiffness is not None:
             direction += stiffness[i] * (parameter[i] - anchor[i])

@@ -20,8 +20,8 @@ def fast_layers(
 ) -> Iterator[None]:
     """Afterwards the model is as it was, down to where its weights lie in memory.
 
-    Sparse products need the weights laid out anew. Without `relayout`, as for a strategy's code
-    that may call `view` on them, linear layers use only the fast dense product.
+    Sparse products are faster with the weights laid out anew. Turn `relayout` off for a strategy's
+    code, which may call `view` on them.
     """
     parts = [part for part in model.modules() if "forward" not in vars(part)]
     dropouts = [part for part in parts if dropout and type(part) is nn.Dropout]

@@ -1,7 +1,7 @@
 """Fixed-width vectors for kernels. They stay in registers across a loop, which arrays never do.
 
-Nothing here checks bounds, and widths
-must be constants. Numba's cache doesn't see edits to this file: delete `__pycache__` after one.
+Nothing here checks bounds, and widths must be constants. Numba's cache doesn't see edits to this
+file: delete `__pycache__` after one.
 """
 
 from typing import Any
