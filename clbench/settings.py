@@ -1,6 +1,7 @@
 """A plugin's settings are its dataclass fields: this declares, validates and lists them."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -81,8 +82,8 @@ def values(plugin: Any) -> dict[str, Any]:
     return {name: getattr(plugin, name) for name in options(plugin)}
 
 
-def validate(plugin: type, name: str, value: Any, label: str) -> Any:
-    """Convert a value, which may be text from the command line, to the setting's type."""
+@functools.cache
+def _type_of(plugin: type, name: str) -> tuple[Any, pydantic.TypeAdapter[Any]]:
     # Only this field's annotation: others may name what is imported just for type checkers.
     owner = next(base for base in plugin.__mro__ if name in inspect.get_annotations(base))
     alone = {
@@ -91,7 +92,12 @@ def validate(plugin: type, name: str, value: Any, label: str) -> Any:
     }
     hint: Any = get_type_hints(type(owner.__name__, (), alone), include_extras=True)[name]
     bounded = Annotated[hint, pydantic.Field(**options(plugin)[name].bounds)]
-    adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(bounded, config=_VALIDATION)
+    return hint, pydantic.TypeAdapter(bounded, config=_VALIDATION)
+
+
+def validate(plugin: type, name: str, value: Any, label: str) -> Any:
+    """Convert a value, which may be text from the command line, to the setting's type."""
+    hint, adapter = _type_of(plugin, name)
     if isinstance(value, bool) and hint in (int, float):  # Pydantic would read it as 0 or 1.
         raise ClbenchError(f"Bad value {label}={value}: it should be a number.")
     try:
@@ -104,9 +110,9 @@ def validate(plugin: type, name: str, value: Any, label: str) -> Any:
 
 def recorded(plugin: Any) -> dict[str, Any]:
     """Return the settings as `run.json` holds them."""
-    found = {}
+    found, declared = {}, options(plugin)
     for name, value in values(plugin).items():
-        if not options(plugin)[name].identity and not isinstance(value, str | int | Path | None):
+        if not declared[name].identity and not isinstance(value, str | int | Path | None):
             value = "<Python objects>"  # Data sets, which serialising might read through.
         try:
             found[name] = (

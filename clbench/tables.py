@@ -73,7 +73,7 @@ class Table:
             " & ".join(map(_latex_text, r)) + r" \\" for r in [self.headings, *self.cells]
         )
         caption = " ".join(map(_latex_text, [f"{self.title}.", *self.notes]))
-        lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{caption}}}"]
+        lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{caption}}}\smallskip"]
         lines += [_SHRINK_TO_FIT, rf"\begin{{tabular}}{{{columns}}}"]
         lines += [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
         return "\n".join([*lines, r"\end{tabular}}", r"\end{table}", ""])

@@ -93,14 +93,18 @@ def test_the_short_cut_for_perturbations_equals_changing_each_weight():
     assert _gain(hidden @ weight.T, labels, outputs, hidden[:, units]).tolist() == expected
 
 
-def test_analyze_retrains_what_kept_no_model_and_finds_importance_to_matter(cli, run):
-    settings = {"steps": 150, "si.c": 1}
-    runs = run("si", settings=settings, keep_model=True), run("xdg+si", settings=settings)
-    ended = cli(f"analyze {runs[0].folder} {runs[1].folder} --out analysis")
-    assert [result.strategy for result in clbench.load("analysis/runs")] == ["xdg+si"]
-    own = pd.read_csv("analysis/perturbation.csv").query("run == 'si'")
-    assert (r := own["importance"].corr(own["change"])) < -0.5
+def test_analyze_finds_importance_to_matter_in_a_whole_run(cli):
+    cli("run --scenario pdigits20 --strategy xdg+si --keep-model --device cpu")
+    ended = cli("analyze results --out analysis")
+    found = pd.read_csv("analysis/perturbation.csv")
+    assert (r := found["importance"].corr(found["change"])) < -0.5
     assert f"{r:.3f}" in ended.out
+
+
+def test_analyze_retrains_what_kept_no_model(cli, run):
+    runs = run("si", keep_model=True), run("xdg+si")
+    cli(f"analyze {runs[0].folder} {runs[1].folder} --out analysis")
+    assert [result.strategy for result in clbench.load("analysis/runs")] == ["xdg+si"]
     counts = pd.read_csv("analysis/layers.csv").groupby(["run", "layer"])["weights"].sum()
     assert counts["si"].tolist() == [64 * 80, 80 * 80, 80 * 10]
     assert len(pd.read_csv("analysis/distance.csv")) == 8

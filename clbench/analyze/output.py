@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from clbench.analyze.measure import NUDGE, Analysis, binned
 from clbench.files import write_atomically
@@ -52,7 +53,7 @@ def _scatter(drawing: Figure, analyses: list[Analysis]) -> None:
         right.set(
             title=analysis.label, xlabel="distance moved", ylabel="accuracy on the new task (%)"
         )
-        drawing.colorbar(dots, ax=right, label="task", format="%d")
+        drawing.colorbar(dots, ax=right, label="task", ticks=MaxNLocator(5, integer=True))
 
 
 def _layers(drawing: Figure, bins: pd.DataFrame) -> None:

@@ -114,7 +114,7 @@ def _games(drawing: Figure, shown: Comparison, scores: list[Any], unit: str) -> 
     """Frames are the protocol's: what a method plays in phases of its own isn't counted."""
     record = shown.first.record
     steps, millions = record["config"]["steps"], record["frames_per_step"] / 1e6
-    panels = _panels(drawing, len(record["tasks"]))
+    panels = _panels(drawing, len(record["tasks"]), record["measures"][0].replace("_", " "))
     for task, (name, axes) in enumerate(zip(record["tasks"], panels, strict=True)):
         for visit in np.flatnonzero(np.equal(record["order"], task)):
             axes.axvspan(visit * steps * millions, (visit + 1) * steps * millions, color="0.93")
@@ -125,7 +125,6 @@ def _games(drawing: Figure, shown: Comparison, scores: list[Any], unit: str) -> 
         axes.set(
             title=name, xlabel="frames (millions)", xlim=(0, shown.first.visits * steps * millions)
         )
-        axes.set_ylabel("" if task % _PANELS_PER_ROW else record["measures"][0].replace("_", " "))
     _legend(drawing, lines, [method.label for method in shown.methods])
 
 
@@ -141,15 +140,19 @@ def _progress(run: Result, task: int) -> dict[int, float]:
     return points | dict(zip(rows.index * steps, rows, strict=True))
 
 
-def _panels(drawing: Figure, count: int) -> list[Axes]:
-    columns = min(count, _PANELS_PER_ROW)
-    return [drawing.add_subplot(math.ceil(count / columns), columns, n + 1) for n in range(count)]
+def _panels(drawing: Figure, count: int, ylabel: str) -> list[Axes]:
+    rows = math.ceil(count / _PANELS_PER_ROW)
+    columns = math.ceil(count / rows)
+    panels = [drawing.add_subplot(rows, columns, n + 1) for n in range(count)]
+    for axes in panels[::columns]:
+        axes.set_ylabel(ylabel)
+    return panels
 
 
 def _heat_maps(drawing: Figure, shown: Comparison, scores: list[Any], unit: str) -> None:
     means = [own.mean(0) for own in scores]
     low, high = np.nanmin(means), np.nanmax(means)
-    panels = _panels(drawing, len(means))
+    panels = _panels(drawing, len(means), "after task")
     for axes, method, mean in zip(panels, shown.methods, means, strict=True):
         extent = 0.5, mean.shape[1] + 0.5, len(mean) + 0.5, 0.5
         image = axes.imshow(
@@ -158,6 +161,4 @@ def _heat_maps(drawing: Figure, shown: Comparison, scores: list[Any], unit: str)
         axes.set(title=textwrap.fill(method.label, 26), xlabel="task")
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(5, integer=True))
-    for axes in panels[::_PANELS_PER_ROW]:
-        axes.set_ylabel("after task")
     drawing.colorbar(image, ax=panels, label=unit)
