@@ -91,6 +91,16 @@ def test_the_result_says_what_stands_in(run):
     assert not Path("ran").exists()
 
 
+def test_a_trunk_without_an_active_unit_is_not_kept(monkeypatch):
+    monkeypatch.setattr(pretraining, "_HIDDEN", 8)
+    black = clbench.Examples.of(torch.zeros(4, 3, 32, 32, dtype=torch.uint8), torch.arange(4))
+    with pytest.raises(ClbenchError, match="no unit"):
+        pretraining.pretrained_trunk(
+            Path("t.safetensors"), lambda: black, 1, 4, torch.device("cpu")
+        )
+    assert not Path("t.safetensors").exists()
+
+
 def test_pretraining_resumes_exactly_and_is_cached(monkeypatch):
     monkeypatch.setattr(pretraining, "_HIDDEN", 8)
     monkeypatch.setattr(pretraining, "_STEPS_BETWEEN_SAVES", 2)

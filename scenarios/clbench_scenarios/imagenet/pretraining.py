@@ -16,7 +16,8 @@ from clbench import Adam, ClbenchError, Context, Examples, Streams, write_atomic
 from clbench_scenarios.imagenet.trunk import DROPOUT, OnTrunk, new_trunk
 
 _HIDDEN = 2000
-_OPTIMIZER = Adam(0.001, frozen_clock=True)
+# The textbook's, as the authors have it here. A frozen clock's long first steps kill the trunk.
+_OPTIMIZER = Adam(0.001)
 _STEPS_BETWEEN_SAVES = 100
 
 
@@ -91,7 +92,10 @@ def _train(data: Examples, steps: int, batch_size: int, streams: Streams, saved:
             p.detach().add_(_OPTIMIZER.change(p, g, own, step + 1))
         if done.add_(1) % _STEPS_BETWEEN_SAVES == 0:
             write_atomically(saved, _serialised(state))
-    return nn.Sequential(first, top.trunk[1])
+    trunk = nn.Sequential(first, top.trunk[1])
+    if not (trunk(data.x[data.rows[:256]].to(streams.device) / 255) > 0).any():
+        raise ClbenchError("Pretraining left no unit of the trunk active. Try a larger batch.")
+    return trunk
 
 
 def _serialised(tensors: dict[str, Tensor]) -> bytes:

@@ -16,6 +16,10 @@ def new_trunk() -> nn.Sequential:
 
     def stage(inputs: int, channels: int) -> nn.Sequential:
         first, second = (nn.Conv2d(size, channels, 3, padding=1) for size in (inputs, channels))
+        # TensorFlow's start. From PyTorch's, biases drown the image, and whole layers can die.
+        for layer in (first, second):
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.get_parameter("bias"))
         return nn.Sequential(first, nn.ReLU(), second, nn.MaxPool2d(2), nn.ReLU())
 
     return nn.Sequential(stage(3, 32), stage(32, 64))
