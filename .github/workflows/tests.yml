@@ -23,12 +23,14 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: pip install tox
+      - run: tox --notest
       # This downloads MNIST, which the tests then use.
-      - run: tox -e verify
+      - run: >
+          .tox/check/bin/clbench verify --tier ci --drift results/reference --strict --jobs 2
+          --junit verify.xml --markdown verify.md
       - run: tox
       - uses: actions/upload-artifact@v4
         if: always()
         with:
           name: verify-${{ matrix.python }}
-          path: .tox/verify.*
-          include-hidden-files: true
+          path: verify.*
