@@ -1,13 +1,15 @@
 """The run in progress, as a strategy's hooks see it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
 from torch import nn
 
 from clbench.engine.compaction import View, view_of
-from clbench.model import Model
+from clbench.engine.layers import fast_layers
+from clbench.model import Model, inference
 from clbench.scenario import Scenario
 from clbench.streams import Streams
 from clbench.task import Task
@@ -56,3 +58,10 @@ class Run:
     def view(self, task: Task) -> View:
         """Return the smallest model that computes `task`'s outputs, for passes that only read."""
         return view_of(self.model, task.index, compact=self.fast)
+
+    @contextmanager
+    def evaluating(self, model: nn.Module) -> Iterator[None]:
+        """Within this, `model` runs without dropout or gradients, on the engine's fast layers."""
+        fast = self.fast and self.device.type == "cpu"
+        with torch.no_grad(), inference(model), fast_layers(model, dropout=False, products=fast):
+            yield

@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-import torch
 from torch import nn
 
 from clbench import settings, snapshot
 from clbench.active_run import Run
 from clbench.engine.compaction import view_of
 from clbench.engine.driver import alone
-from clbench.engine.layers import fast_layers
 from clbench.engine.loop import require_finite
 from clbench.engine.plan import Plan, plan
 from clbench.engine.update import OptimizerState
@@ -21,7 +19,7 @@ from clbench.engine.work import Course, Shelf, Work
 from clbench.errors import Refused
 from clbench.execution import Execution
 from clbench.memory import require_room
-from clbench.model import Model, inference
+from clbench.model import Model
 from clbench.phase import Phase, Step, Trace
 from clbench.scenario import Curriculum
 from clbench.spec import Spec, fresh_strategies
@@ -164,14 +162,9 @@ class Learner:
 
     def score(self, task: Task, model: Model | None = None, phase: str = "") -> dict[str, float]:
         """Score a task, always on the same draws, without any side effect."""
-        streams, fast = self.run.streams, self.run.fast
-        model = view_of(model or self.run.model, task.index, compact=fast).model
-        with (
-            torch.no_grad(),
-            inference(model),
-            fast_layers(model, dropout=False, products=fast and streams.device.type == "cpu"),
-            streams.globally("score", task.index),
-        ):
+        streams = self.run.streams
+        model = view_of(model or self.run.model, task.index, compact=self.run.fast).model
+        with self.run.evaluating(model), streams.globally("score", task.index):
             generator = streams.on_device(f"{self.run.scenario.score_on} batches", task.index)
             return task.score(lambda x: model(x, task.index, phase), generator)
 

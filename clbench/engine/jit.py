@@ -17,3 +17,8 @@ def kernel(function: Function) -> Function:
     NumPy's error model leaves out the checks on division that would prevent vectorising.
     """
     return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a helper into each kernel that calls it, so that its vectors stay in registers."""
+    return cast(Function, numba.njit(function, forceinline=True, error_model="numpy"))

@@ -13,6 +13,8 @@ from clbench.task import Batch
 Values = Callable[[Batch], Tensor]
 """Runs the model, and returns (examples, k) values. The results for the k columns are summed."""
 
+_EXAMPLES_IN_CACHE = 8
+
 
 def powered_gradients(
     model: nn.Module, names: Sequence[str], batch: Batch, values: Values, power: float
@@ -75,7 +77,7 @@ def _from_layers(
             if name.endswith(".bias"):
                 totals[name] += (delta.reshape(*delta.shape[:2], -1).sum(2).abs() ** power).sum(0)
             else:
-                totals[name] += _for_weight(layer, x, delta, power).view(totals[name].shape)
+                totals[name] += _for_weight(layer, x, delta, power)
     # Parameters that the values don't depend on, such as other tasks' columns.
     idle = [name for name in names if id(model.get_parameter(name)) not in uses]
     return totals | {name: torch.zeros_like(model.get_parameter(name)) for name in idle}
@@ -91,8 +93,21 @@ def _factorises(layer: nn.Module) -> bool:
 def _for_weight(layer: Any, x: Tensor, delta: Tensor, power: float) -> Tensor:
     if isinstance(layer, nn.Linear):
         return (delta.abs() ** power).T @ x.abs() ** power
-    patches = functional.unfold(x, layer.kernel_size, layer.dilation, layer.padding, layer.stride)
-    return ((delta.flatten(2) @ patches.mT).abs() ** power).sum(0)
+    at_once = _EXAMPLES_IN_CACHE if x.is_cpu else len(x)
+    parts = zip(x.split(at_once), delta.split(at_once), strict=True)
+    total: Any = sum(
+        (d.flatten(2) @ _patches(layer, p)).abs_().pow_(power).sum(0) for p, d in parts
+    )
+    return total.unflatten(1, (*layer.kernel_size, -1)).movedim(-1, 1)
+
+
+def _patches(layer: Any, x: Tensor) -> Tensor:
+    """Return (examples, positions, taps x channels), several times faster than `unfold` would."""
+    down, across = layer.padding
+    x = functional.pad(x.movedim(1, -1), (0, 0, across, across, down, down)).contiguous()
+    for axis, (size, gap) in enumerate(zip(layer.kernel_size, layer.dilation, strict=True)):
+        x = x.unfold(1 + axis, gap * (size - 1) + 1, layer.stride[axis])[..., ::gap]
+    return x.movedim(3, -1).flatten(3).flatten(1, 2)
 
 
 def _count_uses(result: Tensor) -> dict[int, int]:

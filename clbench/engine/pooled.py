@@ -12,15 +12,21 @@ from torch.nn import functional, grad
 
 from clbench.engine import pooled_kernels as kernels
 from clbench.engine.jit import Array
+from clbench.engine.team import threads_for
 from clbench.engine.vector import LANES
+from clbench.engine.winograd import convolve_and_pool
 from clbench.network import aligned
 from clbench.networks.convnet import ConvBlock
 
 
 def sparse_block(block: ConvBlock, x: Tensor, drive: Tensor | None = None) -> Tensor:
+    weight = block.conv.weight
+    # The kernels check no bounds, so PyTorch gets to reject any other input.
+    if x.ndim != 4 or (x.shape[1], x.dtype) != (weight.shape[1], weight.dtype):
+        return ConvBlock.forward(block, x, drive)
     if drive is not None:
-        drive = aligned(drive, x).expand(len(x), -1, *x.shape[2:])
-    return _Block.apply(x, block.conv.weight, block.conv.bias, drive)
+        drive = aligned(drive, x).to(x.dtype).expand(len(x), len(weight), *x.shape[2:])
+    return _Block.apply(x, weight, block.conv.bias, drive)
 
 
 def _array(images: Tensor) -> Array:
@@ -47,13 +53,9 @@ class _Block(torch.autograd.Function):
             ctx.padded = functional.pad(x[:, 0], (1, 1, 1, 1)).contiguous().numpy()
             taps = _whole_lanes(weight.detach()[:, 0].permute(1, 2, 0).numpy())
             pooled = kernels.thin_forward(ctx.padded, taps, _whole_lanes(bias.detach().numpy()))
-            output, ctx.winners = (np.ascontiguousarray(a[..., : len(bias)]) for a in pooled)
         else:
-            x = x.contiguous(memory_format=torch.channels_last)
-            summed = functional.conv2d(x, weight, bias, padding=1)
-            output, ctx.winners = kernels.pool(
-                _array(summed if drive is None else summed.add_(drive))
-            )
+            pooled = _winograd(x, weight, bias, drive)
+        output, ctx.winners = (np.ascontiguousarray(a[..., : len(bias)]) for a in pooled)
         return _images(output)
 
     @staticmethod
@@ -72,6 +74,20 @@ class _Block(torch.autograd.Function):
             for_drive = _images(kernels.unpool(delta, ctx.winners, *x.shape[2:]))
         for_bias = torch.from_numpy(kernels.bias_gradient(delta, ctx.winners))
         return for_x, torch.empty_like(weight).copy_(for_weight), for_bias, for_drive
+
+
+def _winograd(x: Tensor, weight: Tensor, bias: Tensor, drive: Tensor | None) -> tuple[Array, Array]:
+    spare = 0, -len(weight) % LANES, 0, -x.shape[1] % LANES
+    filters = weight.detach().permute(2, 3, 1, 0)
+    filters = (functional.pad(filters, spare) if any(spare) else filters).contiguous()
+    added = x[:0] if drive is None else drive
+    return convolve_and_pool(
+        threads_for(x.numel()),
+        _whole_lanes(_array(x)),
+        filters.numpy(),
+        _whole_lanes(bias.detach().numpy()),
+        _whole_lanes(_array(added)),
+    )
 
 
 def _sparse_backward(x: Tensor, weight: Tensor, delta: Array, winners: Array) -> list[Tensor]:

@@ -1,42 +1,24 @@
 """The loops behind `pooled`. Arrays are (examples, height, width, channels).
 
-A pooled output's winner is the position that it came from, 2 x row + column in its window, or
-`_STOPPED` if ReLU made it zero. Vectors run along an axis of channels, whose size must be a
+A pooled output's winner is the position that it came from, 1 + 2 x row + column in its window,
+or `_STOPPED` if ReLU made it zero. Vectors run along an axis of channels, whose size must be a
 multiple of LANES.
 """
 
+from typing import Any
+
 import numpy as np
 
-from clbench.engine.jit import Array, kernel
-from clbench.engine.vector import LANES, add_scaled, load, scratch, store
+from clbench.engine.jit import Array, inlined, kernel
+from clbench.engine.vector import LANES, add_scaled, load, scratch, store, store_maximum, zeros
 
-_STOPPED = 4
+_STOPPED = 0
 _ROW = 3 * LANES
 
 
-@kernel
-def _pool_rows(upper: Array, lower: Array, output: Array, winners: Array) -> None:
-    for j in range(len(output)):
-        a, b, c, d = upper[2 * j], upper[2 * j + 1], lower[2 * j], lower[2 * j + 1]
-        best, winner = output[j], winners[j]
-        for o in range(len(best)):
-            # As in PyTorch, the first of equals wins.
-            top, bottom = max(a[o], b[o]), max(c[o], d[o])
-            position = 2 + (d[o] > c[o]) if bottom > top else 0 + (b[o] > a[o])
-            value = max(top, bottom)
-            best[o] = 0 if value <= 0 else value
-            winner[o] = _STOPPED if value <= 0 else position
-
-
-@kernel
-def pool(summed: Array) -> tuple[Array, Array]:
-    examples, height, width, channels = summed.shape
-    shape = examples, height // 2, width // 2, channels
-    output, winners = np.empty(shape, summed.dtype), np.empty(shape, np.int32)
-    for n in range(examples):
-        for i in range(height // 2):
-            _pool_rows(summed[n, 2 * i], summed[n, 2 * i + 1], output[n, i], winners[n, i])
-    return output, winners
+@inlined
+def pool_window(a: Any, b: Any, c: Any, d: Any, output: Array, winners: Array, at: int) -> None:
+    store_maximum(output, winners, at, (zeros(output, LANES), a, b, c, d))
 
 
 @kernel
@@ -46,7 +28,7 @@ def unpool(delta: Array, winners: Array, height: int, width: int) -> Array:
         source, winner = delta[n, i, j], winners[n, i, j]
         target = spread[n, 2 * i + position // 2, 2 * j + position % 2]
         for o in range(len(target)):
-            target[o] = source[o] * (winner[o] == position)
+            target[o] = source[o] * (winner[o] == 1 + position)
     return spread
 
 
@@ -64,10 +46,12 @@ def bias_gradient(delta: Array, winners: Array) -> Array:
 def _list_winners(delta: Array, winners: Array, line: int, corners: Array, values: Array) -> Array:
     """For each filter, list one example's gradients with the corner of each one's patch."""
     counts = np.zeros(delta.shape[2], np.uint64)
-    for i, j in np.ndindex(delta.shape[:2]):
+    # Column by column, so that one entry's store never holds up the next one's load.
+    for j, i in np.ndindex((delta.shape[1], delta.shape[0])):
         for o in range(len(counts)):
             winner, count = winners[i, j, o], counts[o]
-            corners[o, count] = (2 * i + (winner >> 1)) * line + (2 * j + (winner & 1)) * LANES
+            down, right = (winner - 1) >> 1, (winner - 1) & 1
+            corners[o, count] = (2 * i + down) * line + (2 * j + right) * LANES
             values[o, count] = delta[i, j, o]
             counts[o] = count + np.uint64(winner != _STOPPED)
     return counts
@@ -93,24 +77,16 @@ def sparse_backward(x: Array, filters: Array, delta: Array, winners: Array) -> t
                 pixel = load(x, first + (i * width + j) * channels, LANES)
                 store(image, (i + 1) * line + (j + 1) * LANES, pixel)
             for_image[:] = 0
-            for o in range(outputs):
-                top = (group * outputs + o) * 3 * _ROW
-                mid, low = top + _ROW, top + 2 * _ROW
-                w0, d0 = load(filters, top, _ROW), load(for_filters, top, _ROW)
-                w1, d1 = load(filters, mid, _ROW), load(for_filters, mid, _ROW)
-                w2, d2 = load(filters, low, _ROW), load(for_filters, low, _ROW)
-                for entry in range(counts[o]):
-                    a, value = corners[o, entry], values[o, entry]
-                    b, c = a + line, a + 2 * line
-                    d0 = add_scaled(d0, value, load(image, a, _ROW))
-                    d1 = add_scaled(d1, value, load(image, b, _ROW))
-                    d2 = add_scaled(d2, value, load(image, c, _ROW))
-                    store(for_image, a, add_scaled(load(for_image, a, _ROW), value, w0))
-                    store(for_image, b, add_scaled(load(for_image, b, _ROW), value, w1))
-                    store(for_image, c, add_scaled(load(for_image, c, _ROW), value, w2))
-                store(for_filters, top, d0)
-                store(for_filters, mid, d1)
-                store(for_filters, low, d2)
+            for o in range(np.uint64(outputs)):
+                # One row of a filter, with its gradient, fills AVX2's registers.
+                for row in range(3):
+                    taps = ((group * outputs + np.int64(o)) * 3 + row) * _ROW
+                    weights, total = load(filters, taps, _ROW), load(for_filters, taps, _ROW)
+                    for entry in range(counts[o]):
+                        at, value = corners[o, entry] + row * line, values[o, entry]
+                        total = add_scaled(total, value, load(image, at, _ROW))
+                        store(for_image, at, add_scaled(load(for_image, at, _ROW), value, weights))
+                    store(for_filters, taps, total)
             for i, j in np.ndindex((height, width)):
                 pixel = load(for_image, (i + 1) * line + (j + 1) * LANES, LANES)
                 store(for_x, first + (i * width + j) * channels, pixel)
@@ -123,19 +99,19 @@ def thin_forward(padded: Array, taps: Array, bias: Array) -> tuple[Array, Array]
     rows, columns, outputs = padded.shape[1] // 2 - 1, padded.shape[2] // 2 - 1, len(bias)
     shape = len(padded), rows, columns, outputs
     output, winners = np.empty(shape, padded.dtype), np.empty(shape, np.int32)
-    summed = np.empty((2, 2 * columns, outputs), padded.dtype)
-    for n, i in np.ndindex((len(padded), rows)):
+    pixels, line, one = padded.ravel(), np.uint64(padded.shape[2]), np.uint64(1)
+    for n, i, j in np.ndindex(shape[:3]):
+        upper = np.uint64((n * padded.shape[1] + 2 * i) * padded.shape[2] + 2 * j)
         for o in range(0, outputs, LANES):
-            for half in range(2):
-                for j in range(2 * columns):
-                    total = load(bias, o, LANES)
-                    for tap in range(9):
-                        pixel = padded[
-                            n, np.uint64(2 * i + half + tap // 3), np.uint64(j + tap % 3)
-                        ]
-                        total = add_scaled(total, pixel, load(taps, tap * outputs + o, LANES))
-                    store(summed, (half * 2 * columns + j) * outputs + o, total)
-        _pool_rows(summed[0], summed[1], output[n, i], winners[n, i])
+            a = b = c = d = load(bias, o, LANES)
+            for row in range(3):
+                for column in range(3):
+                    tap = load(taps, (3 * row + column) * outputs + o, LANES)
+                    at = upper + np.uint64(row) * line + np.uint64(column)
+                    a, b = add_scaled(a, pixels[at], tap), add_scaled(b, pixels[at + one], tap)
+                    c = add_scaled(c, pixels[at + line], tap)
+                    d = add_scaled(d, pixels[at + line + one], tap)
+            pool_window(a, b, c, d, output, winners, ((n * rows + i) * columns + j) * outputs + o)
     return output, winners
 
 

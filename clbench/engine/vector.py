@@ -4,13 +4,14 @@ Nothing here checks bounds, and widths must be constants. Numba's cache doesn't 
 file: delete `__pycache__` after one.
 """
 
+import operator
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models, overload, register_model
 
 from clbench.engine.jit import Array, kernel
 
@@ -76,6 +77,55 @@ def _add_scaled(typing: Any, total: Any, scale: Any, vector: Any) -> Any:
     return vector(vector, vector.dtype, vector), build
 
 
+def _zeros(typing: Any, like: Any, width: Any) -> Any:
+    """zeros(like, width), of the type of the array `like`."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    vector = Vector(like.dtype, width.literal_value)
+    return vector(like, width), lambda context, *_: context.get_constant_null(vector)
+
+
+def _store_maximum(typing: Any, values: Any, positions: Any, at: Any, vectors: Any) -> Any:
+    """store_maximum(values, positions, at, vectors): lane by lane, the maximum and its position.
+
+    The vectors are LANES wide and `positions` is int32. The first of equals wins, and so does NaN.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        best, *rest = (builder.extract_value(v, 0) for v in cgutils.unpack_tuple(builder, args[3]))
+        index = ir.VectorType(ir.IntType(32), LANES)
+        position = index([0] * LANES)
+        for number, other in enumerate(rest, start=1):
+            larger = builder.fcmp_ordered(">", other, best)
+            wins = builder.or_(larger, builder.fcmp_unordered("uno", other, other))
+            best = builder.select(wins, other, best)
+            position = builder.select(wins, index([number] * LANES), position)
+        for array, register in enumerate((best, position)):
+            data = context.make_array(signature.args[array])(context, builder, args[array]).data
+            to = builder.gep(data, [context.cast(builder, args[2], at, types.intp)])
+            builder.store(register, builder.bitcast(to, register.type.as_pointer()), align=1)
+
+    return types.none(values, positions, at, vectors), build
+
+
+def _define(operation: Any, instruction: str) -> None:
+    def lane_by_lane(typing: Any, a: Any, b: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pairs = zip(*(cgutils.unpack_tuple(builder, arg) for arg in args), strict=True)
+            return cgutils.pack_array(builder, [getattr(builder, instruction)(*p) for p in pairs])
+
+        return a(a, a), build
+
+    apply: Any = intrinsic(lane_by_lane)
+    overload(operation, jit_options={"forceinline": True})(
+        lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Vector) else None
+    )
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+zeros: Any = intrinsic(prefer_literal=True)(_zeros)
+store_maximum: Any = intrinsic(_store_maximum)
 load: Any = intrinsic(prefer_literal=True)(_load)
 store: Any = intrinsic(_store)
 add_scaled: Any = intrinsic(_add_scaled)

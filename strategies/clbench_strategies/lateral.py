@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from clbench import Context, Network, Refused, inference
 
@@ -38,9 +39,9 @@ class Adapter(nn.Module):
     def forward(self, k: Tensor) -> Tensor:
         if not self.per_pixel:
             return self.alpha * self.u(self.v(k.flatten(1)).relu())
-        pixels = self.pool(k).movedim(1, -1)
-        added = self.alpha * self.u(self.v(pixels.flatten(0, -2)).relu_())
-        return added.unflatten(0, pixels.shape[:-1]).movedim(-1, 1)
+        hidden = self.v(self.pool(k).movedim(1, -1)).relu()
+        # Scaling U costs less than scaling every pixel.
+        return functional.linear(hidden, self.alpha[:, None] * self.u.weight).movedim(-1, 1)
 
 
 class LateralColumn(nn.Module):

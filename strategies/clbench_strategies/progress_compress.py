@@ -47,11 +47,11 @@ class ProgressCompress(OnlineEWC):
 
     def _imitation(self, run: Run, phase: Phase) -> Callable[[Step], Tensor]:
         # The active column reads the knowledge base, so the teacher is a copy of both.
-        teacher, task = copy.deepcopy(run.model).eval(), phase.task
+        teacher, task = copy.deepcopy(run.model), phase.task
 
-        @torch.no_grad()
         def answer(x: Tensor) -> Tensor:
-            return task.logits(teacher(x, task.index, "progress"))
+            with run.evaluating(teacher):
+                return task.logits(teacher(x, task.index, "progress"))
 
         draws = 0 if run.rehearsal else phase.steps * phase.batch_size
         if not isinstance(task, Classification) or len(task.train) > draws:
@@ -59,7 +59,7 @@ class ProgressCompress(OnlineEWC):
                 task.logits(step.outputs), answer(step.batch.x), self.temperature
             )
         # Each example is drawn many times, so ask the teacher once.
-        answers = torch.cat([answer(batch.x) for batch in task.batches(task.train, 128)])
+        answers = torch.cat([answer(batch.x) for batch in task.batches(task.train, 64)])
 
         def loss(step: Step) -> Tensor:
             drawn = task.draw(phase.batch_size, step.generator)
