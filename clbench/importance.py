@@ -56,27 +56,40 @@ def fisher(
     task: Task,
     *,
     examples: int,
-    labels: Literal["sampled", "exact"] = "sampled",
+    labels: Literal["sampled", "exact", "projected"] = "sampled",
     dropout: bool = False,
     names: Collection[str] | None = None,
 ) -> dict[str, Tensor]:
     """Return the diagonal of E[(d log p(y | x) / d parameter)^2], with y from the model itself.
 
-    The expectation over y is sampled, or exact at one backward pass per class. For a sequence,
-    log p is the sum over the time steps that count.
+    The expectation over y is sampled, or exact at one backward pass per class. "projected" sums
+    the exact terms with random signs: one pass, no bias, and less noise than sampling if the model
+    is confident. For a sequence, log p is the sum over the time steps that count.
     """
 
     def sampled(outputs: Tensor, batch: Batch) -> Tensor:
         model = torch.distributions.Categorical(logits=task.logits(outputs), validate_args=False)
-        log_p = model.log_prob(model.sample())
-        return (log_p if batch.mask is None else log_p * batch.mask).reshape(len(log_p), -1).sum(1)
+        return _per_example(model.log_prob(model.sample()), batch)
 
     def exact(outputs: Tensor, batch: Batch) -> Tensor:
-        log_p = task.logits(outputs).log_softmax(-1)
-        if log_p.ndim > 2:
+        if outputs.ndim > 2:
             raise Refused("an exact Fisher over whole sequences is intractable; use sampled labels")
-        # Squaring the gradient of sqrt(p) log p, with sqrt(p) held fixed, weights it by p.
-        return (log_p.detach() / 2).exp() * log_p
+        return _per_class(task.logits(outputs))
 
-    objective = exact if labels == "exact" else sampled
+    def projected(outputs: Tensor, batch: Batch) -> Tensor:
+        terms = _per_class(task.logits(outputs))
+        signs = 2 * torch.randint_like(terms, 2) - 1
+        return _per_example((terms * signs).sum(-1), batch)
+
+    objective = {"sampled": sampled, "exact": exact, "projected": projected}[labels]
     return gradient_moment(run, task, objective, examples=examples, dropout=dropout, names=names)
+
+
+def _per_class(logits: Tensor) -> Tensor:
+    """Squaring the gradient of sqrt(p) log p, with sqrt(p) held fixed, weights it by p."""
+    log_p = logits.log_softmax(-1)
+    return (log_p.detach() / 2).exp() * log_p
+
+
+def _per_example(values: Tensor, batch: Batch) -> Tensor:
+    return (values if batch.mask is None else values * batch.mask).reshape(len(values), -1).sum(1)

@@ -21,6 +21,8 @@ class Penalty:
     scale: float = 1.0
     anchor: Mapping[str, Tensor] | None = None
     """By default, the parameters at the start of the phase."""
+    implicit: bool = False
+    """Under SGD, take the penalty's gradient at the step's end, which is stable at any strength."""
 
 
 @dataclass(frozen=True)

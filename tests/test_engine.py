@@ -45,6 +45,14 @@ def test_other_optimisers(optimizer):
     assert_engines_agree("xdg+si", settings={"optimizer": optimizer})
 
 
+@pytest.mark.parametrize("strategy", ["xdg+online-ewc", "online-ewc+si", "agem+online-ewc"])
+def test_implicit_penalties(strategy):
+    settings = {"optimizer": "sgd", "learning_rate": 0.1, "online-ewc.strength": 10}
+    fast, plain = (learner_of(strategy, settings=settings, engine=e) for e in ("auto", "reference"))
+    train(fast, 3), train(plain, 3)
+    torch.testing.assert_close(weights(fast), weights(plain), **CLOSE)
+
+
 @pytest.mark.parametrize("strategy", ["xdg+si", "xdg+ewc", "xdg+context+si", "context+ewc"])
 @pytest.mark.parametrize("scenario", ["cognitive20", "cognitive20-rl"])
 def test_the_lstm(scenario, strategy):

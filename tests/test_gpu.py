@@ -32,7 +32,7 @@ def assert_equals_the_reference(strategy, scenario="pdigits20", settings=(), **w
     [
         ("xdg+si", {"optimizer": "masse-adam"}),
         ("si", {"reset_optimizer": False}),
-        ("ewc-multi", {"optimizer": "sgd", "ewc-multi.examples": 8}),
+        ("ewc-multi", {"optimizer": "sgd", "ewc-multi.examples": 8, "ewc-multi.strength": 1e5}),
         ("hat+si", {}),
     ],
 )
@@ -48,7 +48,7 @@ def test_the_triton_kernel_in_its_interpreter(monkeypatch, strategy, settings):
     assert all(plan.fused_update for plan in plans)
 
 
-@pytest.mark.parametrize("absent", [(), ("m", "v", "stiffness", "anchor", "integral")])
+@pytest.mark.parametrize("absent", [(), ("m", "v"), ("m", "v", "stiffness", "anchor", "integral")])
 def test_the_triton_kernel_compiles_for_sm_90(absent, monkeypatch, tmp_path):
     triton = pytest.importorskip("triton")
     from triton.backends.compiler import GPUTarget

@@ -20,19 +20,27 @@ class Tied(nn.Module):
         return self.last(x) + nn.functional.linear(x.square(), self.last.weight)
 
 
+class Strided(clbench.Strategy):
+    def network(self, run):
+        convolution = nn.Conv2d(2, 3, (2, 3), stride=(1, 2), padding=(0, 2), dilation=(2, 1))
+        return nn.Sequential(
+            nn.Unflatten(1, (2, 4, 8)), convolution, nn.Flatten(), nn.Linear(30, 10)
+        )
+
+
 class TiedNetwork(clbench.Strategy):
     def network(self, run):
         return Tied()
 
 
-@pytest.fixture(params=["linear", "tied", "convolutional", "lstm"])
+@pytest.fixture(params=["linear", "tied", "strided", "convolutional", "lstm"])
 def learner(request, tmp_path):
     if request.param == "convolutional":
         data = write_omniglot(tmp_path)
         return learner_of("xdg", "omniglot50", {"channels": 15}, data_dir=data)
     if request.param == "lstm":
         return learner_of("xdg+context", "cognitive20", {"hidden": 10})
-    return learner_of(TiedNetwork if request.param == "tied" else "xdg")
+    return learner_of({"tied": TiedNetwork, "strided": Strided}.get(request.param, "xdg"))
 
 
 @pytest.mark.parametrize(("chunk", "power"), [(1, 2), (7, 2), (128, 2), (7, 1)])
@@ -58,16 +66,29 @@ def test_it_equals_a_loop_over_examples(learner, chunk, power):
     torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-14)
 
 
-def test_sampled_labels_come_from_the_model():
+@pytest.mark.parametrize("estimator", ["sampled", "projected"])
+def test_labels_come_from_the_model(estimator):
     learner = learner_of("finetune", settings={"steps": 30})
     train(learner, 1)
     run, task = learner.run, learner.run.tasks[1]  # On a new task, the model's labels are wrong.
     with run.streams.globally("test"):
         sampled, exact = (
             clbench.fisher(run, task, examples=8192, labels=labels)["network.layers.output.bias"]
-            for labels in ("sampled", "exact")
+            for labels in (estimator, "exact")
         )
     torch.testing.assert_close(sampled, exact, rtol=0.15, atol=0)
+
+
+def test_projection_is_less_noisy_than_sampling_for_a_confident_model():
+    run, found = learner_of("finetune").run, {}
+    # One label in 120 is then another than the first, so 500 draws see about four.
+    run.model.network.layers["output"].bias.data[0] = 7
+    for labels in ("exact", "sampled", "projected"):
+        with run.streams.globally("test"):
+            fisher = clbench.fisher(run, run.tasks[0], examples=500, labels=labels)
+        found[labels] = fisher["network.layers.hidden1.weight"]
+    errors = {labels: (part - found["exact"]).norm() for labels, part in found.items()}
+    assert errors["projected"] < errors["sampled"] / 2
 
 
 def test_the_fisher_is_per_weight_and_zero_where_the_input_always_is():

@@ -1,5 +1,9 @@
 """Each CPU kernel against the plain PyTorch that it stands in for."""
 
+import signal
+import sys
+from unittest import mock
+
 import numba
 import numpy as np
 import pytest
@@ -9,7 +13,7 @@ from hypothesis import strategies as st
 from support import learner_of, train
 from torch import nn
 
-from clbench.engine import team
+from clbench.engine import pooled, team
 from clbench.engine.layers import fast_layers
 from clbench.engine.process import thread_count, tuned_process
 from clbench.networks.convnet import ConvBlock
@@ -105,21 +109,59 @@ def test_sparse_linear_in_single_precision(density):
     assert_kernel_agrees(nn.Linear(200, 90), [x.requires_grad_()], atol=1e-4, rtol=1e-4)
 
 
-@quick
+@settings(quick, max_examples=100)
 @given(
     channels=st.tuples(st.sampled_from([1, 1, 3, 16, 21]), st.sampled_from([1, 13, 32])),
     size=st.tuples(st.integers(2, 9), st.integers(2, 9)),
     drive=st.sampled_from([None, None, "unit", "pixel"]),
     first=st.booleans(),
     order=st.sampled_from([1, 1, 2]),
+    threads=st.integers(1, 3),
 )
-def test_convolutional_block(channels, size, drive, first, order):
+def test_convolutional_block(channels, size, drive, first, order, threads):
     torch.manual_seed(0)
     inputs = [torch.randn(3, channels[0], *size).double().requires_grad_(not first)]
     if drive:
         shape = (channels[1],) if drive == "unit" else (3, channels[1], *size)
         inputs.append(torch.randn(shape).double().requires_grad_())
-    assert_kernel_agrees(ConvBlock(*channels).double(), inputs, order)
+    with mock.patch.object(pooled, "threads_for", return_value=threads):
+        assert_kernel_agrees(ConvBlock(*channels).double(), inputs, order)
+
+
+@pytest.mark.parametrize("x", [torch.ones(2, 5, 4, 4), torch.ones(2, 3, 4, 4).double()])
+def test_a_convolutional_block_rejects_what_pytorch_does(x):
+    block = ConvBlock(3, 16)
+    with fast_layers(block, dropout=False, products=True), pytest.raises(RuntimeError):
+        block(x)
+
+
+@pytest.mark.parametrize("channels", [1, 16])
+def test_a_convolutional_block_passes_nan_on(channels):
+    block, x = ConvBlock(channels, 16), torch.ones(1, channels, 8, 8)
+    x[0, 0, 2, 5] = torch.nan
+    expected = block(x)
+    with fast_layers(block, dropout=False, products=True):
+        torch.testing.assert_close(block(x), expected, equal_nan=True)
+
+
+def test_a_stop_that_arrives_during_a_kernel_stays_a_stop():
+    block, x = ConvBlock(16, 16), torch.randn(64, 16, 32, 32)
+
+    def work(rounds):
+        with torch.no_grad(), fast_layers(block, dropout=False, products=True):
+            for _ in rounds:
+                block(x)
+
+    work(range(1))
+    before = signal.signal(signal.SIGALRM, lambda number, frame: sys.exit(143))
+    try:
+        for milliseconds in range(20, 40):
+            signal.setitimer(signal.ITIMER_REAL, milliseconds / 1000)
+            with pytest.raises(SystemExit, match="143"):
+                work(range(1000))
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 def test_pooling_breaks_ties_as_pytorch_does():

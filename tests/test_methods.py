@@ -137,7 +137,20 @@ def test_no_strength_makes_sgd_diverge(strategy):
     learner = learner_of(
         strategy, settings={"optimizer": "sgd", f"{strategy}.strength": 1e12, "steps": 50}
     )
-    assert train(learner, 2).traces[1].displacement[BIAS].abs().max() < 0.01
+    assert train(learner, 2).traces[1].displacement[BIAS].abs().max() < 1e-9
+
+
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_an_implicit_step_takes_the_penalty_at_its_end(engine):
+    class Stiff(clbench.Strategy):
+        def terms(self, run, phase):
+            ones = torch.ones(10).double()
+            yield clbench.Penalty({BIAS: ones}, 20, {BIAS: ones}, implicit=True)
+
+    settings = {"optimizer": "sgd", "learning_rate": 0.1, "steps": 1}
+    free, held = (learner_of(s, settings=settings, engine=engine) for s in ("finetune", Stiff))
+    by_the_task, moved = (train(one, 1).traces[0].displacement[BIAS] for one in (free, held))
+    torch.testing.assert_close(moved, by_the_task - 0.1 * 2 * 20 * (weights(held)[BIAS] - 1))
 
 
 def test_replay_weights_its_losses_and_uses_each_examples_own_gate():

@@ -38,8 +38,9 @@ class FusedUpdate(Update):
         return self.parameters[name], m, v, stiffness, anchor, self.gradient_integral.get(name)
 
     def constants(self, t: int) -> list[float]:
+        """The step's size; Adam's epsilon, or whether SGD is implicit; and Adam's decays."""
         if not isinstance(adam := self.optimizer, Adam):
-            return [self.optimizer.learning_rate, *[0.0] * 5]
+            return [self.optimizer.learning_rate, float(self.implicit), *[0.0] * 4]
         return [*adam.constants(t), adam.beta1, 1 - adam.beta1, adam.beta2, 1 - adam.beta2]
 
     @cached_property
@@ -89,11 +90,14 @@ def _update_part(
 ) -> None:
     # Numba compiles a version for each choice of buffers that are None, without those branches.
     size, epsilon, keep1, take1, keep2, take2 = constants
+    implicit, one = constants[1], constants.dtype.type(1)
     first, last = share(thread, threads, len(parameter))
     for i in range(first, last):
         direction = gradient[i]
         if stiffness is not None:
             direction += stiffness[i] * (parameter[i] - anchor[i])
+            if m is None:
+                direction /= one + implicit * size * stiffness[i]
         if m is not None:
             mean = keep1 * m[i] + take1 * direction
             square = keep2 * v[i] + take2 * direction * direction

@@ -57,7 +57,10 @@ def _update(  # type: ignore[no-untyped-def]
     inside, constants = at < count, table + 6 * tl.load(row)
     value, direction = tl.load(parameter + at, inside), tl.load(gradient + at, inside)
     if stiffness is not None:
-        direction += tl.load(stiffness + at, inside) * (value - tl.load(anchor + at, inside))
+        spring = tl.load(stiffness + at, inside)
+        direction += spring * (value - tl.load(anchor + at, inside))
+        if m is None:
+            direction /= 1 + tl.load(constants + 1) * tl.load(constants) * rate * spring
     if m is not None:
         mean = tl.load(constants + 2) * tl.load(m + at, inside) + tl.load(constants + 3) * direction
         square = tl.load(constants + 4) * tl.load(v + at, inside)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from clbench.engine.compaction import View
 from clbench.errors import ClbenchError
+from clbench.optimizers import SGD
 from clbench.phase import Phase, Step, Trace
 from clbench.terms import Edit, PathIntegral, Penalty, Term
 
@@ -39,6 +40,9 @@ class Update:
         for term in terms:
             if isinstance(term, Penalty) and term.scale:
                 self._add_penalty(term)
+        self.implicit = isinstance(self.optimizer, SGD) and any(
+            isinstance(term, Penalty) and term.implicit for term in terms
+        )
         self.gradient_integral = self._zeros(PathIntegral("gradient") in terms)
         self.reward_integral, self.reward_magnitude, self.last_change = (
             self._zeros(PathIntegral("reward") in terms) for _ in range(3)
@@ -94,6 +98,8 @@ class Update:
         for name, (stiffness, anchor) in self.springs.items():
             offset = self.parameters[name].detach() - anchor
             step.gradients[name] = step.gradients[name].addcmul(stiffness, offset)
+            if self.implicit:  # This solves w' = w - size x (gradient + stiffness x (w' - anchor)).
+                step.gradients[name] /= 1 + self.optimizer.learning_rate * step.rate * stiffness
         # Edits work in place. Autograd may give two parameters one tensor, or a broadcast one.
         places = set()
         for name, gradient in step.gradients.items() if self.edits else ():

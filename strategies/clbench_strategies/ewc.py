@@ -1,10 +1,10 @@
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from torch import Tensor
 
-from clbench import SGD, Penalty, Phase, Run, Strategy, Term, Trace, fisher, option, state
+from clbench import Penalty, Phase, Run, Strategy, Term, Trace, fisher, option, state
 
 
 @dataclass
@@ -12,7 +12,9 @@ class FisherBased(Strategy):
     """What the forms of EWC share: how one task's Fisher is estimated."""
 
     examples: int = option(8192, "Training examples behind each Fisher.", ge=1)
-    labels: Literal["sampled", "exact"] = option("sampled", "How to average over labels.")
+    labels: Literal["sampled", "exact", "projected"] = option(
+        "sampled", "How to average over labels."
+    )
     dropout: bool = option(True, "Leave dropout on while estimating the Fisher.")
     importance: dict[str, Tensor] = state(dict)
 
@@ -47,14 +49,3 @@ class EWC(FisherBased):
     def consolidate(self, run: Run, phase: Phase, trace: Trace) -> None:
         for name, gained in self.estimate(run, phase, trace).items():  # (8)
             self.importance[name] = self.importance.get(name, 0) + gained  # (11)
-
-
-def within_reach(penalty: Penalty, phase: Phase) -> Penalty:
-    """Under SGD, cap a penalty where one step takes a weight all the way back to its anchor.
-
-    A stiffer one overshoots, and at twice that stiffness it diverges.
-    """
-    if not isinstance(phase.optimizer, SGD) or not penalty.scale:
-        return penalty
-    cap = 1 / (2 * penalty.scale * phase.optimizer.learning_rate)
-    return replace(penalty, weights={name: w.clamp(max=cap) for name, w in penalty.weights.items()})

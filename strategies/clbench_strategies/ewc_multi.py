@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from clbench import Penalty, Phase, Run, Term, Trace, option, state
-from clbench_strategies.ewc import FisherBased, within_reach
+from clbench_strategies.ewc import FisherBased
 
 
 @dataclass
@@ -20,7 +20,7 @@ class EWCMulti(FisherBased):
     anchor: dict[str, Tensor] = state(dict)
 
     def terms(self, run: Run, phase: Phase) -> Iterator[Term]:
-        yield within_reach(Penalty(self.importance, self.strength / 2, self.anchor), phase)
+        yield Penalty(self.importance, self.strength / 2, self.anchor, implicit=True)
 
     def consolidate(self, run: Run, phase: Phase, trace: Trace) -> None:
         for name, gained in self.estimate(run, phase, trace).items():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import torch
 
 from clbench import Penalty, Phase, Run, Term, Trace, option
-from clbench_strategies.ewc import FisherBased, within_reach
+from clbench_strategies.ewc import FisherBased
 
 
 @dataclass
@@ -21,7 +21,7 @@ class OnlineEWC(FisherBased):
     )
 
     def terms(self, run: Run, phase: Phase) -> Iterator[Term]:
-        yield within_reach(Penalty(self.importance, self.strength / 2 * self.gamma), phase)
+        yield Penalty(self.importance, self.strength / 2 * self.gamma, implicit=True)
 
     def consolidate(self, run: Run, phase: Phase, trace: Trace) -> None:
         if not (fisher := self.estimate(run, phase, trace)):
