@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from clbench.display import ConsoleProgress, show_outcomes
+from clbench.display import show_outcomes
 from clbench.execution import Execution
 from clbench.grid import Outcome
 from clbench.job import Job
+from clbench.progress import ConsoleProgress, Progress
 from clbench.results import Result
 from clbench.spec import Resolver, ScenarioLike, StrategyLike
-from clbench.trainer import Progress
 
 
 def run(

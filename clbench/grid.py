@@ -11,9 +11,9 @@ from clbench.engine.work import Course
 from clbench.errors import ClbenchError
 from clbench.execution import Execution
 from clbench.job import Job
+from clbench.progress import Progress
 from clbench.results import Result
 from clbench.spec import Spec
-from clbench.trainer import Progress
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,9 @@ def preflight(specs: Sequence[Spec], execution: Execution) -> None:
     """Raise what would stop a run from starting. Seeds of one configuration are tried once."""
     tried = set()
     for spec in specs:
-        key = spec.scenario_name, spec.strategy_name, json.dumps(spec.config())
         try:
-            if key not in tried and not (job := Job(spec, execution)).stored():
-                tried.add(key)
+            if spec.key not in tried and not (job := Job(spec, execution)).stored():
+                tried.add(spec.key)
                 job.rehearse()
         except ClbenchError:
             raise
@@ -44,10 +43,8 @@ def stacks(specs: Sequence[Spec], size: int) -> list[list[int]]:
     """Group the positions of runs that differ only in seed or strength."""
     alike: dict[object, list[int]] = defaultdict(list)
     for number, spec in enumerate(specs):
-        protocol = json.dumps(spec.config("protocol"))
-        alike[number if size == 1 else (spec.scenario_name, spec.strategy_name, protocol)].append(
-            number
-        )
+        kind = spec.scenario_name, spec.strategy_name, json.dumps(spec.config("protocol"))
+        alike[number if size == 1 else kind].append(number)
     return [
         own[start : start + size] for own in alike.values() for start in range(0, len(own), size)
     ]

@@ -18,12 +18,13 @@ from clbench.files import path_safe, unwritable
 from clbench.history import History
 from clbench.learner import Learner, Watcher
 from clbench.memory import explained_exhaustion
+from clbench.progress import Progress
 from clbench.record import describe
 from clbench.results import Result
 from clbench.source import source_digest
 from clbench.spec import Spec, prefix_of
 from clbench.streams import Streams
-from clbench.trainer import Progress, Trainer
+from clbench.trainer import Trainer
 
 
 class Job:

@@ -46,3 +46,9 @@ def comparable(result: Result) -> Iterator[Published]:
             expected = Resolver(result.scenario, row.strategy).resolve(row.settings)
             if not differences(result, expected, card.data):
                 yield row
+
+
+def final_percent(result: Result) -> float | None:
+    """Return the number that was published for this run's protocol and length."""
+    rows = comparable(result)
+    return next((row.percent for row in rows if row.after_tasks == result.visits), None)

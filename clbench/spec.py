@@ -1,8 +1,9 @@
 """Resolve names and settings into the full description of one run."""
 
 import copy
+import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from clbench import plugins, settings
@@ -26,7 +27,7 @@ class Spec:
     seed: int = 0
     tasks: int | None = None
     tuning: str | None = None
-    """Where this very combination's shipped values come from, if it has any."""
+    """Where this very combination's strengths come from; None for untuned defaults."""
 
     @property
     def strategy_name(self) -> str:
@@ -35,6 +36,11 @@ class Spec:
     @property
     def label(self) -> str:
         return f"{self.scenario_name} {self.strategy_name} seed {self.seed}"
+
+    @property
+    def key(self) -> tuple[str, frozenset[str], str]:
+        """Equal for runs that differ only in their seed, their length or the order of names."""
+        return self.scenario_name, frozenset(self.strategies), json.dumps(self.config())
 
     @property
     def untuned(self) -> bool:
@@ -102,7 +108,8 @@ class Resolver:
         tuned = self.validated({k: v for entry in entries for k, v in entry.values.items()})
         # An instance already says what its values are.
         tuned = {k: v for k, v in tuned.items() if isinstance(self.parts[self.keys[k][0]], type)}
-        chosen = self.validated(start) | tuned | asked
+        shipped = self.validated(start) | tuned
+        chosen = shipped | asked
         if missing := self.keys.keys() - chosen.keys():
             raise ClbenchError(f"{min(missing)} has no default. Give it with --set.")
         built = {
@@ -114,6 +121,8 @@ class Resolver:
         tuning = (exact[-1] or None) if exact else None
         spec = Spec(self.scenario_name, built[""], strategies, seed, tasks, tuning)
         _require_compatible(spec)
+        if any(chosen[key] != shipped.get(key) for key in spec.grids()):
+            return replace(spec, tuning="set by the user")
         return spec
 
     def validated(self, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """A study: scenarios x strategies x seeds x lists of values, from a TOML file."""
 
 import itertools
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -79,11 +78,7 @@ def is_selected(strategy: str, wanted: Sequence[str]) -> bool:
 
 
 def distinct(specs: Sequence[Spec]) -> list[Spec]:
-    def key(spec: Spec) -> object:
-        config = json.dumps(spec.config())
-        return spec.scenario_name, components(spec.strategy_name), config, spec.seed, spec.tasks
-
-    return list({key(spec): spec for spec in specs}.values())
+    return list({(spec.key, spec.seed, spec.tasks): spec for spec in specs}.values())
 
 
 def _sweep(pair: Resolver, *tables: Mapping[str, Any]) -> list[dict[str, Any]]:

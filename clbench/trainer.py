@@ -14,25 +14,9 @@ from clbench.engine.work import Course, Shelf
 from clbench.history import History
 from clbench.learner import Learner, Watcher
 from clbench.phase import Phase, Step, Trace
+from clbench.progress import Progress
 
 _STEPS_BETWEEN_LOGS = 20
-
-
-class Progress:
-    """Is told how a run is going. This one shows nothing."""
-
-    def started(self, label: str, done: int, total: int) -> None: ...
-
-    def planned(self, phase: str, plan: Plan) -> None: ...
-
-    def advanced(self, visits: float) -> None: ...
-
-    def scored(self, visit: int, task: str, scores: dict[str, float | None]) -> None:
-        """`scores` has the "new" task's and, after a full row, the "average" so far."""
-
-    def message(self, text: str) -> None: ...
-
-    def stopped(self) -> None: ...
 
 
 class Trainer(Watcher):

@@ -153,3 +153,11 @@ def test_a_broken_plugin_affects_only_itself(cli, third_party):
     assert 'theirs.py", line 4, in terms' in ended.err
     assert [result.status for result in clbench.load("results")] == ["failed", "finished"]
     assert cli("verify --from results").code == 0
+
+
+def test_a_strength_that_the_user_sets_is_recorded_as_theirs(cli):
+    usual, own = (cli(f"run {TINY} --strategy mas {given}") for given in ("", "--set mas.c=0.5"))
+    assert "aren't tuned" in usual.out
+    assert "aren't tuned" not in own.out
+    tunings = {run.config["mas.c"]: run.record["tuning"] for run in clbench.load("results/runs")}
+    assert tunings == {1: None, 0.5: "set by the user"}

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from clbench import checkpoint
 from clbench.classification import Classification
-from clbench.display import ConsoleProgress
 from clbench.errors import ClbenchError
 from clbench.execution import Execution
 from clbench.job import Job
 from clbench.kept import Kept, restore, spec_of
 from clbench.learner import Learner
 from clbench.model import inference
+from clbench.progress import ConsoleProgress
 from clbench.results import Result
 from clbench.terms import Penalty
 

@@ -6,11 +6,11 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from clbench.display import ConsoleProgress
 from clbench.errors import ClbenchError, require_extra
 from clbench.execution import Execution
 from clbench.grid import Outcome, attempt, preflight, stacks
 from clbench.launch.local import run_in_processes
+from clbench.progress import ConsoleProgress
 from clbench.spec import Spec
 
 _GPU_STACK = 8

@@ -9,12 +9,12 @@ from typing import Any
 from distributed import Client, as_completed
 
 from clbench import checkpoint
-from clbench.display import ConsoleProgress
 from clbench.errors import ClbenchError
 from clbench.execution import Execution
 from clbench.files import write_atomically
 from clbench.grid import Outcome, attempt, preflight
 from clbench.job import Job
+from clbench.progress import ConsoleProgress
 from clbench.spec import Spec
 
 Files = dict[str, bytes]

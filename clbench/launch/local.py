@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
-from clbench.display import ConsoleProgress
 from clbench.execution import Execution
 from clbench.grid import Outcome, attempt
+from clbench.progress import ConsoleProgress
 from clbench.spec import Spec
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from clbench.card import components
 from clbench.errors import unknown
-from clbench.published import comparable
+from clbench.published import final_percent
 from clbench.report.groups import Comparison, Estimate, Method
 from clbench.results import Result, as_text
 from clbench.tables import Table, metric_heading
@@ -56,8 +56,7 @@ def _scores(comparison: Comparison) -> Table:
         row = _name(method) | {"n": str(len(method.runs))}
         for metric in method.metrics[0]:
             row[metric_heading(metric)] = _cell(method.estimate(metric))
-        published = [r for r in comparable(method.first) if r.after_tasks == method.first.visits]
-        rows.append(row | {"published": str(published[0].percent) if published else ""})
+        rows.append(row | {"published": str(final_percent(method.first) or "")})
     notes = ["Percent, as mean ± standard error over n seeds."]
     if not comparison.first.in_percent:
         notes.append("Per task, 0 is the untrained score and 100 the best mean in this comparison.")

@@ -13,14 +13,13 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, Jou
 from optuna.trial import FrozenTrial, TrialState
 
 from clbench import checkpoint
-from clbench.display import ConsoleProgress
 from clbench.errors import Diverged, Refused
 from clbench.execution import Execution
 from clbench.job import Job
+from clbench.progress import ConsoleProgress, Progress
 from clbench.results import Result
 from clbench.spec import Resolver, Spec
 from clbench.tables import pairs
-from clbench.trainer import Progress
 from clbench.tune import space
 from clbench.tune.space import Axis, Point
 

@@ -1,4 +1,4 @@
-"""Select published rows, train for them, and set results beside them."""
+"""Select published rows, and set results beside them."""
 
 import json
 import shlex

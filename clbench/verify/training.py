@@ -1,6 +1,5 @@
 """Train what a verification needs, each run once."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,8 +11,8 @@ from clbench.launch import launch
 from clbench.spec import Resolver, Spec, prefix_of
 
 
-def key_of(spec: Spec) -> tuple[str, str, str, int]:
-    return spec.scenario_name, spec.strategy_name, json.dumps(spec.config()), spec.seed
+def key_of(spec: Spec) -> object:
+    return spec.key, spec.seed
 
 
 def train(
