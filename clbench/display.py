@@ -79,7 +79,7 @@ def _row(outcome: Outcome, settings: str) -> dict[str, str]:
     for name, value in result.metrics.items():
         heading = metric_heading(name)
         row[heading] = (
-            "" if value is None else f"{value:.2%}" if result.in_percent else f"{value:.2f}"
+            "" if value is None else f"{value:z.2%}" if result.in_percent else f"{value:z.2f}"
         )
         if name == "average_accuracy" and (published := final_percent(result)):
             row["published"] = f"{published}%"

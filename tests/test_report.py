@@ -13,6 +13,8 @@ from support import TINY
 
 import clbench
 from clbench.analyze.measure import _gain
+from clbench.report.groups import Estimate
+from clbench.report.summary import _cell
 
 AWKWARD = "=a_b & <i>c</i> $x$ [d] 100%|"
 
@@ -118,3 +120,7 @@ def test_only_shipped_values_differ_within_a_table(cli, mnist_dir):
     printed = cli("report results").out
     assert printed.count("Percent, as mean") == 2
     assert "input_dropout=0.2" in printed
+
+
+def test_rounding_error_below_zero_has_no_sign():
+    assert _cell(Estimate.of([-1e-17])) == "0.00"

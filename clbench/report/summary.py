@@ -47,7 +47,7 @@ def _cell(estimate: Estimate | None, scale: float = 100) -> str:
     if estimate is None:
         return ""
     error = estimate.standard_error
-    return f"{scale * estimate.mean:.2f}" + ("" if error is None else f" ± {scale * error:.2f}")
+    return f"{scale * estimate.mean:z.2f}" + ("" if error is None else f" ± {scale * error:.2f}")
 
 
 def _scores(comparison: Comparison) -> Table:
