@@ -20,6 +20,8 @@ class History:
     curves: list[dict[str, Any]] = field(default_factory=list)
     distances: list[float] = field(default_factory=list)
     """How far each visit moved the parameters."""
+    abandoned: list[dict[str, Any]] = field(default_factory=list)
+    """The phases that diverged, and that a strategy recovered from."""
     engine: list[dict[str, Any]] = field(default_factory=list)
     executions: list[dict[str, Any]] = field(default_factory=list)
     timing: dict[str, float] = field(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -16,7 +16,7 @@ from clbench.engine.loop import require_finite
 from clbench.engine.plan import Plan, plan
 from clbench.engine.update import OptimizerState
 from clbench.engine.work import Course, Shelf, Work
-from clbench.errors import Refused
+from clbench.errors import Diverged, Refused
 from clbench.execution import Execution
 from clbench.memory import require_room
 from clbench.model import Model
@@ -43,9 +43,18 @@ class Watcher:
 
     def phase_ended(self, phase: Phase, trace: Trace) -> None: ...
 
+    def phase_abandoned(self) -> None:
+        """The latest phase diverged, and the strategy goes on with another."""
+
     def shelf(self, phase_number: int) -> Shelf | None:
         """Return where this visit's phase keeps its state, if it is saved while under way."""
         return None
+
+
+def _delegating(phases: Iterable[Phase]) -> Generator[Phase | None, None, None]:
+    """Make any iterable take `throw`, and end with None."""
+    yield from phases
+    yield None
 
 
 class Learner:
@@ -106,21 +115,33 @@ class Learner:
                 steps = owner.learn(run, task)
             require_finite(list(run.model.parameters()), task.name)
         else:
-            name, owner = self._owner("phases")
-            for number, phase in enumerate(self._drawn(name, lambda: owner.phases(run, task))):
-                steps += yield from self._training(phase, number, watcher)
+            failures: list[Diverged] = []
+            for number, phase in enumerate(self._phases(task, failures, watcher)):
+                try:
+                    steps += yield from self._training(phase, number, watcher)
+                except Diverged as error:
+                    failures.append(error)
         run.visit += 1
         return steps
 
-    def _drawn(self, name: str, phases: Callable[[], Any]) -> Iterator[Phase]:
-        """Run the owner's code between phases under its own seed, and the phases under theirs."""
+    def _phases(self, task: Task, failures: list[Diverged], watcher: Watcher) -> Iterator[Phase]:
+        """Run the owner's code between phases under its own seed, and the phases under theirs.
+
+        An error that the caller adds to `failures` is raised where the owner yielded that phase.
+        """
+        name, owner = self._owner("phases")
         with self._hook(name, "phases"):
-            waiting = iter(phases())
+            waiting = _delegating(owner.phases(self.run, task))
         for number in itertools.count():
             with self._hook(name, f"phases/{number}"):
-                phase = next(waiting, None)
+                phase = waiting.throw(failures[0]) if failures else next(waiting)
             if phase is None:
+                if failures:
+                    raise failures[0]
                 return
+            if failures:
+                watcher.phase_abandoned()
+                failures.clear()
             yield phase
 
     def _terms(self, phase: Phase, number: int) -> list[Term]:
@@ -132,9 +153,7 @@ class Learner:
 
     def next_terms(self) -> list[Term]:
         """Return what the strategies would add to the last task if it came again."""
-        name, owner = self._owner("phases")
-        task = self.run.tasks[self.run.order[self.run.visit - 1]]
-        phases = self._drawn(name, lambda: owner.phases(self.run, task))
+        phases = self._phases(self.run.tasks[self.run.order[self.run.visit - 1]], [], Watcher())
         return [term for number, phase in enumerate(phases) for term in self._terms(phase, number)]
 
     def _training(self, phase: Phase, number: int, watcher: Watcher) -> Course[int]:

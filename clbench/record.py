@@ -48,6 +48,8 @@ def describe(
     }
     if unhashed := spec.config().keys() - spec.config("identity").keys():
         record["unhashed"] = sorted(unhashed)
+    if history.abandoned:
+        record["abandoned"] = history.abandoned
     if frames := run.tasks[0].frames_per_step:
         record["frames_per_step"] = frames
     if order:

@@ -40,7 +40,10 @@ class Strategy(Plugin):
         """Attach gates or inputs to `run.model`. It runs again on a resume, before state loads."""
 
     def phases(self, run: Run, task: Task) -> Iterable[Phase]:
-        """Yield the optimisations of one visit. Each has run by the time the next is asked for."""
+        """Yield the optimisations of one visit. Each has run by the time the next is asked for.
+
+        If one diverges, its `yield` raises `Diverged`. To recover, mend the model and yield more.
+        """
         yield run.scenario.phase(task)
 
     def terms(self, run: Run, phase: Phase) -> Iterable[Term]:

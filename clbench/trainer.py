@@ -77,7 +77,7 @@ class Trainer(Watcher):
                 self.log(f"score/{name}", score, int(self.history.timing["steps"]))
 
     def phase_started(self, phase: Phase, plan: Plan) -> None:
-        choices = dataclasses.asdict(plan)
+        self._phase, choices = phase, dataclasses.asdict(plan)
         earlier = [entry for entry in self.history.engine if entry["phase"] == phase.name]
         if not earlier or earlier[-1]["choices"] != choices:
             entry = {"from_task": self.run.visit + 1, "phase": phase.name, "choices": choices}
@@ -87,6 +87,13 @@ class Trainer(Watcher):
             curve = {"after_task": self.run.visit + 1, "phase": phase.name}
             self.history.curves.append(curve | {"steps": [], "scores": []})
             self._add_point(Step(self.run.model, phase, -1, self.run.generator("unused")))
+
+    def phase_abandoned(self) -> None:
+        phase = self._phase
+        self.history.abandoned.append({"task": self.run.visit + 1, "phase": phase.name})
+        if self._draws_curve(phase):
+            self.history.curves.pop()
+        self.progress.message(f"The {phase.name} phase diverged on {phase.task.name}; recovering.")
 
     def shelf(self, phase_number: int) -> Shelf | None:
         every = self.run.scenario.checkpoint_every

@@ -313,3 +313,35 @@ def test_cognitive_runs_record_both_accuracies_under_the_tasks_names(run):
         torch.manual_seed(0),
     )
     assert hasty == {"accuracy": 1.0, "strict_accuracy": 0.0}
+
+
+def test_progress_and_compress_recovers_from_a_diverged_active_column(cli):
+    class Spoils(clbench.Strategy):
+        def consolidate(self, run, phase, trace):
+            if run.visit == 0 and phase.name == "compress":
+                run.model.network.active.column.layers["output"].bias.data[0] = torch.inf
+
+    settings = {"steps": 60, "hidden": 80, "n_tasks": 2, "curve_every": 20}
+    settings |= {"progress-compress.examples": 64, "progress-compress.strength": 0}
+    result = clbench.run("pdigits20", ["progress-compress", Spoils], settings=settings)
+    assert result.record["abandoned"] == [{"task": 2, "phase": "progress"}]
+    assert [curve["after_task"] for curve in result.record["curves"]] == [1, 2]
+    assert result.matrix.iloc[1, 1] > 0.5
+
+
+@pytest.mark.parametrize("reaction", ["none", "swallowed", "tried again"])
+def test_divergence_that_a_strategy_does_not_mend_fails_the_run(reaction):
+    class Hopeless(clbench.Strategy):
+        def phases(self, run, task):
+            run.model.get_parameter(BIAS).data[0] = torch.inf
+            usual = run.scenario.phase(task)
+            return [usual, usual] if reaction == "none" else self.catching(usual)
+
+        def catching(self, phase):
+            try:
+                yield phase
+            except clbench.Diverged:
+                yield from [phase] * (reaction == "tried again")
+
+    with pytest.raises(clbench.Diverged):
+        train(learner_of(Hopeless), 1)

@@ -27,8 +27,9 @@ STRENGTHS |= {"ewc-multi": "strength", "online-ewc": "strength", "agem": "per_cl
         ("si", {"si.c": 0.5}, 2 * 0.5 * 3 * 0.25),
         ("ewc", {"ewc.c": 0.5}, 2 * 0.5 * 3 * 0.25),
         ("mas", {"mas.c": 0.5}, 2 * 0.5 * 3 * 0.25),
-        ("ewc-multi", {"ewc-multi.strength": 0.5}, 0.5 * 3 * 0.25),
-        ("online-ewc", {"online-ewc.strength": 0.5, "online-ewc.gamma": 0.9}, 0.5 * 0.9 * 3 * 0.25),
+        # These two are implicit, which divides by 1 + rate x stiffness.
+        ("ewc-multi", {"ewc-multi.strength": 0.5}, 1.5 * 0.25 / (1 + 0.1 * 1.5)),
+        ("online-ewc", {"online-ewc.strength": 0.5, "online-ewc.gamma": 0.9}, 1.35 * 0.25 / 1.135),
     ],
 )
 def test_the_penalty_pulls_a_moved_weight_back(name, settings, gradient, kind):

@@ -5,7 +5,19 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from clbench import Classification, Context, Network, Phase, Run, Step, Task, Term, Trace, option
+from clbench import (
+    Classification,
+    Context,
+    Diverged,
+    Network,
+    Phase,
+    Run,
+    Step,
+    Task,
+    Term,
+    Trace,
+    option,
+)
 from clbench_strategies.distillation import distillation
 from clbench_strategies.lateral import LateralColumn, column_of, frozen_pass
 from clbench_strategies.online_ewc import OnlineEWC
@@ -28,12 +40,16 @@ class ProgressCompress(OnlineEWC):
 
     def phases(self, run: Run, task: Task) -> Iterator[Phase]:
         if self.reset_active:
-            fresh = _new_active_column(run).state_dict()
-            run.model.get_submodule("network.active").load_state_dict(fresh)
+            _reset_active_column(run)
         usual, signals = run.scenario.phase(task), run.model.names_in("modulators")
-        yield replace(
-            usual, name="progress", parameters=run.model.names_in("network.active") + signals
-        )
+        active = run.model.names_in("network.active") + signals
+        progress = replace(usual, name="progress", parameters=active)
+        try:
+            yield progress
+        except Diverged:
+            # A kept column's activity grows from task to task, until a new head can blow SGD up.
+            _reset_active_column(run)
+            yield progress
 
         rate = self.compress_rate * usual.optimizer.learning_rate
         yield replace(
@@ -79,6 +95,10 @@ class ProgressCompress(OnlineEWC):
 
 def _new_active_column(run: Run) -> LateralColumn:
     return LateralColumn(column_of(run.build_network()), sources=1)
+
+
+def _reset_active_column(run: Run) -> None:
+    run.model.get_submodule("network.active").load_state_dict(_new_active_column(run).state_dict())
 
 
 class TwoColumns(Network):
