@@ -113,6 +113,13 @@ def test_list_shows_settings_and_defaults(cli):
     assert "si.c=0.035" in cli("list pmnist100").out
 
 
+def test_the_version_is_the_one_that_runs_record(cli, run):
+    run("finetune")
+    (record,) = Path("results").rglob("run.json")
+    recorded = json.loads(record.read_text())["executions"][0]["versions"]["clbench"]
+    assert cli("--version").out == f"clbench {recorded}\n"
+
+
 def test_help_and_loading_results_need_no_torch(run):
     run("finetune")
     code = (
