@@ -38,10 +38,10 @@ class FusedUpdate(Update):
         return self.parameters[name], m, v, stiffness, anchor, self.gradient_integral.get(name)
 
     def constants(self, t: int) -> list[float]:
-        """The step's size; Adam's epsilon, or whether SGD is implicit; and Adam's decays."""
+        """The step's size, Adam's epsilon and decays, and whether SGD's penalty is implicit."""
         if not isinstance(adam := self.optimizer, Adam):
-            return [self.optimizer.learning_rate, float(self.implicit), *[0.0] * 4]
-        return [*adam.constants(t), adam.beta1, 1 - adam.beta1, adam.beta2, 1 - adam.beta2]
+            return [self.optimizer.learning_rate, *[0.0] * 5, float(self.implicit)]
+        return [*adam.constants(t), adam.beta1, 1 - adam.beta1, adam.beta2, 1 - adam.beta2, 0.0]
 
     @cached_property
     def arrays(self) -> dict[str, list[Any]]:
@@ -89,8 +89,8 @@ def _update_part(
     integral: Any,
 ) -> None:
     # Numba compiles a version for each choice of buffers that are None, without those branches.
-    size, epsilon, keep1, take1, keep2, take2 = constants
-    implicit, one = constants[1], constants.dtype.type(1)
+    size, epsilon, keep1, take1, keep2, take2, implicit = constants
+    one = constants.dtype.type(1)
     first, last = share(thread, threads, len(parameter))
     for i in range(first, last):
         direction = gradient[i]

@@ -54,13 +54,13 @@ def _update(  # type: ignore[no-untyped-def]
 ):  # fmt: skip
     # Triton compiles a version for each choice of buffers that are None, and reads annotations.
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    inside, constants = at < count, table + 6 * tl.load(row)
+    inside, constants = at < count, table + 7 * tl.load(row)
     value, direction = tl.load(parameter + at, inside), tl.load(gradient + at, inside)
     if stiffness is not None:
         spring = tl.load(stiffness + at, inside)
         direction += spring * (value - tl.load(anchor + at, inside))
         if m is None:
-            direction /= 1 + tl.load(constants + 1) * tl.load(constants) * rate * spring
+            direction /= 1 + tl.load(constants + 6) * tl.load(constants) * rate * spring
     if m is not None:
         mean = tl.load(constants + 2) * tl.load(m + at, inside) + tl.load(constants + 3) * direction
         square = tl.load(constants + 4) * tl.load(v + at, inside)
