@@ -1,7 +1,6 @@
 """A model with its strategies: it learns one visit at a time, and can be scored and saved."""
 
 import dataclasses
-import itertools
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -29,6 +28,7 @@ from clbench.task import Task
 from clbench.terms import Edit, ExtraLoss, Term
 
 _REHEARSED_STEPS = 2
+_Phases = Generator[Phase | None, None, None]
 
 
 class Watcher:
@@ -51,7 +51,7 @@ class Watcher:
         return None
 
 
-def _delegating(phases: Iterable[Phase]) -> Generator[Phase | None, None, None]:
+def _delegating(phases: Iterable[Phase]) -> _Phases:
     """Make any iterable take `throw`, and end with None."""
     yield from phases
     yield None
@@ -107,7 +107,7 @@ class Learner:
         return alone(self.learning(watcher))
 
     def learning(self, watcher: Watcher) -> Course[int]:
-        run, steps = self.run, 0
+        run = self.run
         task = run.tasks[run.order[run.visit]]
         name, owner = self._owner("learn")
         if owner.overrides("learn"):
@@ -115,34 +115,37 @@ class Learner:
                 steps = owner.learn(run, task)
             require_finite(list(run.model.parameters()), task.name)
         else:
-            failures: list[Diverged] = []
-            for number, phase in enumerate(self._phases(task, failures, watcher)):
-                try:
-                    steps += yield from self._training(phase, number, watcher)
-                except Diverged as error:
-                    failures.append(error)
+            steps = yield from self._training_phases(task, watcher)
         run.visit += 1
         return steps
 
-    def _phases(self, task: Task, failures: list[Diverged], watcher: Watcher) -> Iterator[Phase]:
-        """Run the owner's code between phases under its own seed, and the phases under theirs.
+    def _training_phases(self, task: Task, watcher: Watcher) -> Course[int]:
+        phases, number, steps = self._phases(task), 0, 0
+        failure: Diverged | None = None
+        while phase := self._next_phase(phases, number, failure):
+            if failure:
+                watcher.phase_abandoned()
+            try:
+                steps += yield from self._training(phase, number, watcher)
+                failure = None
+            except Diverged as error:
+                failure = error
+            number += 1
+        if failure:
+            raise failure
+        return steps
 
-        An error that the caller adds to `failures` is raised where the owner yielded that phase.
-        """
+    def _phases(self, task: Task) -> _Phases:
         name, owner = self._owner("phases")
         with self._hook(name, "phases"):
-            waiting = _delegating(owner.phases(self.run, task))
-        for number in itertools.count():
-            with self._hook(name, f"phases/{number}"):
-                phase = waiting.throw(failures[0]) if failures else next(waiting)
-            if phase is None:
-                if failures:
-                    raise failures[0]
-                return
-            if failures:
-                watcher.phase_abandoned()
-                failures.clear()
-            yield phase
+            return _delegating(owner.phases(self.run, task))
+
+    def _next_phase(
+        self, phases: _Phases, number: int, failure: Diverged | None = None
+    ) -> Phase | None:
+        """Run the owner's code up to its next `yield`. A failure is raised at its last one."""
+        with self._hook(self._owner("phases")[0], f"phases/{number}"):
+            return phases.throw(failure) if failure else next(phases)
 
     def _terms(self, phase: Phase, number: int) -> list[Term]:
         terms: list[Term] = []
@@ -153,8 +156,13 @@ class Learner:
 
     def next_terms(self) -> list[Term]:
         """Return what the strategies would add to the last task if it came again."""
-        phases = self._phases(self.run.tasks[self.run.order[self.run.visit - 1]], [], Watcher())
-        return [term for number, phase in enumerate(phases) for term in self._terms(phase, number)]
+        phases = self._phases(self.run.tasks[self.run.order[self.run.visit - 1]])
+        terms: list[Term] = []
+        number = 0
+        while phase := self._next_phase(phases, number):
+            terms += self._terms(phase, number)
+            number += 1
+        return terms
 
     def _training(self, phase: Phase, number: int, watcher: Watcher) -> Course[int]:
         run = self.run
