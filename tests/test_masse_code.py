@@ -1,4 +1,4 @@
-"""The example that adds two habits of Masse et al.'s code to any strategy."""
+"""The example that adds two habits of Masse et al.'s code to a strategy."""
 
 import pytest
 from support import REPOSITORY, learner_of, train
