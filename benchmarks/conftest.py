@@ -10,7 +10,7 @@ import psutil
 import pytest
 import torch
 
-from clbench.engine.process import tuned_process
+from clbench.engine.cpu.process import tuned_process
 
 FIGURES = {}
 

@@ -5,7 +5,7 @@ import time
 import pytest
 from test_steps import learner_of
 
-from clbench.learner import Watcher
+from clbench.runs.learner import Watcher
 
 
 @pytest.mark.parametrize(("scenario", "steps"), [("atari6", 12), ("mazes8", 12), ("minatar", 200)])

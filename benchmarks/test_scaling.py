@@ -8,7 +8,7 @@ import psutil
 import pytest
 from test_steps import at_second_task, learner_of
 
-from clbench.learner import Watcher
+from clbench.runs.learner import Watcher
 
 COMMAND = [sys.executable, "-m", "clbench"]
 

@@ -5,10 +5,10 @@ import torch
 from torch import nn
 
 import clbench
-from clbench.execution import Execution
-from clbench.job import Job
-from clbench.learner import Learner, Watcher
-from clbench.spec import Resolver
+from clbench.config.spec import Resolver
+from clbench.runs.execution import Execution
+from clbench.runs.job import Job
+from clbench.runs.learner import Learner, Watcher
 
 BATCH = 256
 

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from clbench.display import show_outcomes
-from clbench.execution import Execution
-from clbench.grid import Outcome
-from clbench.job import Job
-from clbench.progress import ConsoleProgress, Progress
+from clbench.config.spec import Resolver, ScenarioLike, StrategyLike
 from clbench.results import Result
-from clbench.spec import Resolver, ScenarioLike, StrategyLike
+from clbench.runs.execution import Execution
+from clbench.runs.job import Job
+from clbench.runs.launch.grid import Outcome
+from clbench.tools.report.display import show_outcomes
+from clbench.ui.progress import ConsoleProgress, Progress
 
 
 def run(

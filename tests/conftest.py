@@ -14,8 +14,8 @@ import torch
 from support import write_imagenet, write_omniglot
 
 import clbench
-from clbench import plugins
 from clbench.cli import main
+from clbench.config import plugins
 from clbench_scenarios.custom import benchmarks
 from clbench_scenarios.imagenet.trunk import new_trunk
 

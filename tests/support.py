@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from clbench.execution import Execution
-from clbench.job import Job
-from clbench.learner import Learner, Watcher
-from clbench.spec import Resolver
+from clbench.config.spec import Resolver
+from clbench.runs.execution import Execution
+from clbench.runs.job import Job
+from clbench.runs.learner import Learner, Watcher
 
 REPOSITORY = Path(__file__).parent.parent
 TINY = "--scenario pdigits20 --set steps=20 --set hidden=80 --set n_tasks=4 --device cpu"

@@ -6,7 +6,8 @@ from support import TINY, Recorder, learner_of, train, weights
 from torch.nn.functional import cross_entropy
 
 import clbench
-from clbench import Refused, plugins
+from clbench import Refused
+from clbench.config import plugins
 
 pytest.importorskip("avalanche")
 

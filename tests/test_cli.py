@@ -13,7 +13,7 @@ import torch
 from support import TINY, start
 
 import clbench
-from clbench import plugins
+from clbench.config import plugins
 
 
 def test_a_grid_writes_the_standard_files(cli):

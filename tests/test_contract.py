@@ -7,9 +7,10 @@ import pytest
 import torch
 
 import clbench
-from clbench import Modulator, Strategy, plugins
-from clbench.contract import examine
-from clbench.contract.probes import ProbeScenario
+from clbench import Modulator, Strategy
+from clbench.config import plugins
+from clbench.tools.check import examine
+from clbench.tools.check.probes import ProbeScenario
 
 
 @pytest.mark.parametrize("name", list(plugins.names("strategy")))

@@ -8,10 +8,11 @@ import pytest
 from support import REPOSITORY, learner_of, train
 
 import clbench
-from clbench import checkpoint, plugins
-from clbench.card import Card
-from clbench.study import Block, read_study
-from clbench.toml_files import read_toml
+from clbench.config import plugins
+from clbench.config.card import Card
+from clbench.config.study import Block, read_study
+from clbench.config.toml_files import read_toml
+from clbench.runs import checkpoint
 
 DOCS = REPOSITORY / "docs"
 STORED = REPOSITORY / "tests" / "stored"

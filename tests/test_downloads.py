@@ -14,8 +14,9 @@ import torch
 from support import learner_of, write_omniglot
 
 import clbench
-from clbench import ClbenchError, MissingData, plugins
-from clbench.card import card_of
+from clbench import ClbenchError, MissingData
+from clbench.config import plugins
+from clbench.config.card import card_of
 from clbench_scenarios.datasets import mnist, omniglot
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 28, 28), dtype=np.uint8)

@@ -7,8 +7,8 @@ import torch
 from support import Recorder, learner_of, train, weights, write_omniglot
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from clbench.core.networks import lstm
 from clbench.engine import work
-from clbench.networks import lstm
 
 NETWORKS = {
     "pdigits20": {"dropout": 0, "steps": 8},
@@ -38,7 +38,7 @@ def assert_equals_the_reference(strategy, scenario="pdigits20", settings=(), **w
 )
 def test_the_triton_kernel_in_its_interpreter(monkeypatch, strategy, settings):
     interpreter = pytest.importorskip("triton.runtime.interpreter")
-    from clbench.engine import fused_gpu
+    from clbench.engine.cuda import update as fused_gpu
 
     monkeypatch.setattr(
         fused_gpu, "update_kernel", interpreter.InterpretedFunction(fused_gpu._update)
@@ -53,7 +53,7 @@ def test_the_triton_kernel_compiles_for_sm_90(absent, monkeypatch, tmp_path):
     triton = pytest.importorskip("triton")
     from triton.backends.compiler import GPUTarget
 
-    from clbench.engine.fused_gpu import BLOCK, update_kernel
+    from clbench.engine.cuda.update import BLOCK, update_kernel
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     constants = dict.fromkeys(absent) | {"BLOCK": BLOCK}

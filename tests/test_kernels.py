@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from support import learner_of, train
 from torch import nn
 
-from clbench.engine import pooled, team
+from clbench.core.networks.convnet import ConvBlock
+from clbench.engine.cpu import pooled, team
+from clbench.engine.cpu.process import thread_count, tuned_process
 from clbench.engine.layers import fast_layers
-from clbench.engine.process import thread_count, tuned_process
-from clbench.networks.convnet import ConvBlock
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 

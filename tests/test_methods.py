@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 
 import clbench
 from clbench import Refused
-from clbench.card import card_of
+from clbench.config.card import card_of
 from clbench_scenarios.cognitive.reinforced import choose, play
 from clbench_strategies import progress_compress
 

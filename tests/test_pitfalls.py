@@ -8,11 +8,11 @@ import torch
 from support import TINY, learner_of, same, start, train, weights
 
 import clbench
-from clbench import plugins
-from clbench.engine.compaction import View
-from clbench.engine.fused import FusedUpdate
+from clbench.config import plugins
+from clbench.core.view import View
+from clbench.engine.cpu.update import FusedUpdate
 from clbench.engine.update import OptimizerState, Update
-from clbench.metrics import curve_area, metrics
+from clbench.results.metrics import curve_area, metrics
 
 BIAS = "network.layers.output.bias"
 OWN = [name for name in plugins.names("strategy") if ":" not in name]

@@ -12,9 +12,9 @@ import torch
 from support import TINY
 
 import clbench
-from clbench.analyze.measure import _gain
-from clbench.report.groups import Estimate
-from clbench.report.summary import _cell
+from clbench.tools.analyze.measure import _gain
+from clbench.tools.report.groups import Estimate
+from clbench.tools.report.summary import _cell
 
 AWKWARD = "=a_b & <i>c</i> $x$ [d] 100%|"
 

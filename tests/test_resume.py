@@ -17,7 +17,8 @@ from support import TINY, learner_of, start, train
 from torch import nn
 
 import clbench
-from clbench import ClbenchError, Strategy, plugins
+from clbench import ClbenchError, Strategy
+from clbench.config import plugins
 
 OWN = [name for name in plugins.names("strategy") if ":" not in name]
 LONG = f"run {TINY} --strategy xdg+si --set n_tasks=12 --set steps=150"

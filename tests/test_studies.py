@@ -11,7 +11,7 @@ import pytest
 from support import REPOSITORY, start, wait_for
 
 import clbench
-from clbench.study import Block, read_study
+from clbench.config.study import Block, read_study
 
 STUDY = """
 scenarios = "pdigits20"

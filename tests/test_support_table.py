@@ -6,11 +6,12 @@ import pytest
 import torch
 from support import REPOSITORY
 
-from clbench import Classification, Refused, plugins
-from clbench.execution import Execution
-from clbench.job import Job
-from clbench.learner import Learner, Watcher
-from clbench.spec import Resolver, prefix_of
+from clbench import Classification, Refused
+from clbench.config import plugins
+from clbench.config.spec import Resolver, prefix_of
+from clbench.runs.execution import Execution
+from clbench.runs.job import Job
+from clbench.runs.learner import Learner, Watcher
 
 BRIDGED = [name for name in plugins.names("strategy") if name.startswith("avalanche:")]
 BUDGET = {"steps": 2, "batch_size": 4}

@@ -15,8 +15,8 @@ from torch.utils.data import TensorDataset
 
 import clbench
 from clbench import ClbenchError, Edit, Strategy
-from clbench.contract import examine
-from clbench.snapshot import revive, take
+from clbench.runs.snapshot import revive, take
+from clbench.tools.check import examine
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -9,8 +9,8 @@ import pytest
 from support import TINY
 
 import clbench
-from clbench.job import Job
-from clbench.tune.space import Axis, midpoints, parse_axis
+from clbench.runs.job import Job
+from clbench.tools.tune.space import Axis, midpoints, parse_axis
 from clbench_scenarios.datasets import mnist
 
 pytest.importorskip("optuna")

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import clbench
-from clbench import plugins
-from clbench.card import Published, card_of
-from clbench.spec import Resolver
-from clbench.verify.verdict import judge
+from clbench.config import plugins
+from clbench.config.card import Published, card_of
+from clbench.config.spec import Resolver
+from clbench.tools.verify.verdict import judge
 from clbench_strategies.si import SI
 
 SCENARIO = """

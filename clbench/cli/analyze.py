@@ -21,13 +21,13 @@ def analyze(
     data_dir: options.DataDir = None,
 ) -> None:
     """Relate importance to accuracy and to movement. A run without a kept model is retrained."""
-    from clbench import plugins
-    from clbench.analyze.measure import analyse_all
-    from clbench.analyze.output import write_analysis
-    from clbench.execution import Execution
+    from clbench.config import plugins
     from clbench.results import load_all
-    from clbench.tables import Table
-    from clbench.terminal import show
+    from clbench.runs.execution import Execution
+    from clbench.tools.analyze.measure import analyse_all
+    from clbench.tools.analyze.output import write_analysis
+    from clbench.ui.tables import Table
+    from clbench.ui.terminal import show
 
     for module in modules or ():
         plugins.import_module(module)

@@ -18,8 +18,8 @@ def check(
     """Test a plugin against the harness's contract, in seconds."""
     given = options.parse_settings(settings)
 
-    from clbench.contract import examine
-    from clbench.terminal import show
+    from clbench.tools.check import examine
+    from clbench.ui.terminal import show
 
     findings = examine(name, given, scenario, data_dir)
     for found in findings:

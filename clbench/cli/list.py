@@ -11,7 +11,7 @@ def list_plugins(
     ] = None,
 ) -> None:
     """Show the scenarios and strategies, with their settings and defaults."""
-    from clbench import catalogue
+    from clbench.cli import catalogue
 
     if names:
         for name in names:

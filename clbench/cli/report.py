@@ -16,9 +16,9 @@ def report(
     ] = None,
 ) -> None:
     """Summarise runs over their seeds. Different protocols get different tables."""
-    from clbench.report import groups, summary
     from clbench.results import load_all
-    from clbench.terminal import show
+    from clbench.tools.report import groups, summary
+    from clbench.ui.terminal import show
 
     results = [result for folder in folders for result in load_all(folder)]
     comparisons = groups.comparisons(results)
@@ -26,7 +26,7 @@ def report(
     for table in tables:
         show(*table.for_terminal())
     if out:
-        from clbench.report.files import write_report
+        from clbench.tools.report.files import write_report
 
         write_report(out.expanduser(), comparisons, tables, baseline)
         show(f"\nThe report is in {out}")

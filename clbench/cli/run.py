@@ -40,9 +40,10 @@ def run(
         raise ClbenchError("Give --scenario and --strategy, or a study file. See `clbench list`.")
     given = options.parse_settings(settings)
 
-    from clbench import display, study
-    from clbench.execution import Execution
-    from clbench.launch import launch
+    from clbench.config import study
+    from clbench.runs.execution import Execution
+    from clbench.runs.launch import launch
+    from clbench.tools.report import display
 
     block = study.Block(
         scenarios=scenario or [],

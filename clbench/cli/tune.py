@@ -43,10 +43,10 @@ def tune(
     fixed, ranges = options.parse_settings(settings), options.parse_settings(param)
     require_extra("tune", "optuna")
 
-    from clbench.execution import Execution
-    from clbench.spec import Resolver
-    from clbench.terminal import show
-    from clbench.tune import plan
+    from clbench.config.spec import Resolver
+    from clbench.runs.execution import Execution
+    from clbench.tools.tune import plan
+    from clbench.ui.terminal import show
 
     execution = Execution.choose(out, data_dir, device, engine, threads)
     pairs = [Resolver(one, other) for one in scenario for other in strategy]

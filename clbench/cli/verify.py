@@ -49,13 +49,13 @@ def verify(
     tier = tier or ("full" if stored else None if drift else "ci")
     given = options.parse_settings(settings)
 
+    from clbench.core.source import harness_digest
     from clbench.files import write_atomically
     from clbench.results import load_all
-    from clbench.source import harness_digest
-    from clbench.terminal import show
-    from clbench.verify import output
-    from clbench.verify.checks import Verification
-    from clbench.verify.verdict import Verdict
+    from clbench.tools.verify import output
+    from clbench.tools.verify.checks import Verification
+    from clbench.tools.verify.verdict import Verdict
+    from clbench.ui.terminal import show
 
     references = load_all(drift) if drift else None
     checks = Verification(scenario or [], strategy or [], tier, references, strict=strict)

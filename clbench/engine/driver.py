@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
+from clbench.core.phase import Trace
 from clbench.engine.loop import train
 from clbench.engine.stack import shape_of, train_stacked
 from clbench.engine.work import Course, Work
-from clbench.phase import Trace
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from clbench.engine.dropout import cheap_dropout
-from clbench.engine.pooled import sparse_block
-from clbench.engine.sparse import sparse_linear, worthwhile
-from clbench.networks.convnet import ConvBlock
+from clbench.core.networks.convnet import ConvBlock
+from clbench.engine.cpu.dropout import cheap_dropout
+from clbench.engine.cpu.pooled import sparse_block
+from clbench.engine.cpu.sparse import sparse_linear, worthwhile
 
 
 @contextmanager

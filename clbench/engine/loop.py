@@ -6,17 +6,17 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from clbench.engine.compaction import View, view_of
-from clbench.engine.graph import replayed
+from clbench.core.model import Model
+from clbench.core.phase import Phase, Step, Trace
+from clbench.core.terms import Edit, ExtraLoss
+from clbench.core.view import View, view_of
+from clbench.engine.cuda.graph import replayed
 from clbench.engine.layers import fast_layers
 from clbench.engine.partway import Partway
 from clbench.engine.plan import has_code
 from clbench.engine.update import Update
 from clbench.engine.work import Work, update_for
 from clbench.errors import ClbenchError, Diverged
-from clbench.model import Model
-from clbench.phase import Phase, Step, Trace
-from clbench.terms import Edit, ExtraLoss
 
 # Reading the loss makes the host wait for a GPU.
 _STEPS_BETWEEN_CHECKS = 200

@@ -8,11 +8,11 @@ from importlib.util import find_spec
 
 import torch
 
-from clbench.engine import compaction
-from clbench.model import Model
-from clbench.optimizers import SGD, Adam
-from clbench.phase import Phase
-from clbench.terms import Edit, ExtraLoss, PathIntegral, Penalty, Term
+from clbench.core import view as compaction
+from clbench.core.model import Model
+from clbench.core.optimizers import SGD, Adam
+from clbench.core.phase import Phase
+from clbench.core.terms import Edit, ExtraLoss, PathIntegral, Penalty, Term
 
 _REFERENCE = "the reference engine was asked for"
 _OTHER_DEVICE = "it is for another device"

@@ -8,14 +8,14 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from clbench.engine.compaction import View, view_of
-from clbench.engine.graph import replayed
+from clbench.core.model import Model
+from clbench.core.phase import Step, Trace
+from clbench.core.terms import PathIntegral
+from clbench.core.view import View, view_of
+from clbench.engine.cuda.graph import replayed
 from clbench.engine.loop import finish, freezing
 from clbench.engine.update import OptimizerState, Update
 from clbench.engine.work import Work, update_for
-from clbench.model import Model
-from clbench.phase import Step, Trace
-from clbench.terms import PathIntegral
 
 
 def shape_of(work: Work) -> Hashable:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from clbench.engine.compaction import View
+from clbench.core.optimizers import SGD
+from clbench.core.phase import Phase, Step, Trace
+from clbench.core.terms import Edit, PathIntegral, Penalty, Term
+from clbench.core.view import View
 from clbench.errors import ClbenchError
-from clbench.optimizers import SGD
-from clbench.phase import Phase, Step, Trace
-from clbench.terms import Edit, PathIntegral, Penalty, Term
 
 
 @dataclass

@@ -7,14 +7,14 @@ from typing import Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from clbench.engine.compaction import View
-from clbench.engine.fused import FusedUpdate
+from clbench.core.model import Model
+from clbench.core.phase import Phase, Step, Trace
+from clbench.core.streams import Streams
+from clbench.core.terms import Term
+from clbench.core.view import View
+from clbench.engine.cpu.update import FusedUpdate
 from clbench.engine.plan import Plan
 from clbench.engine.update import OptimizerState, Update
-from clbench.model import Model
-from clbench.phase import Phase, Step, Trace
-from clbench.streams import Streams
-from clbench.terms import Term
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ Course = Generator[Work, Trace, T]
 def update_for(view: View, work: Work) -> Update:
     kind = FusedUpdate if work.plan.fused_update else Update
     if work.plan.fused_update and work.streams.device.type == "cuda":
-        from clbench.engine.fused_gpu import TritonUpdate  # Triton comes only with CUDA builds.
+        from clbench.engine.cuda.update import TritonUpdate  # Triton comes only with CUDA builds.
 
         kind = TritonUpdate
     return kind(view, work.phase, work.terms, work.state)

@@ -1,0 +1,1 @@
+"""From names, settings and study files to the full description of each run."""

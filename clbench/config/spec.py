@@ -1,0 +1,195 @@
+"""Resolve names and settings into the full description of one run."""
+
+import copy
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from clbench.config import plugins
+from clbench.config.card import card_of, components
+from clbench.core import settings
+from clbench.core.scenario import Scenario
+from clbench.core.strategy import Strategy
+from clbench.errors import ClbenchError, Refused, unknown
+
+ScenarioLike = str | Scenario | type[Scenario]
+StrategyLike = str | Strategy | type[Strategy] | Sequence[str | Strategy | type[Strategy]]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """Everything that was asked of a run, with every default filled in."""
+
+    scenario_name: str
+    scenario: Scenario
+    strategies: Mapping[str, Strategy]
+    """In the order given, which only the label follows. They are copied, never trained."""
+    seed: int = 0
+    tasks: int | None = None
+    tuning: str | None = None
+    """Where this very combination's strengths come from; None for untuned defaults."""
+
+    @property
+    def strategy_name(self) -> str:
+        return "+".join(self.strategies)
+
+    @property
+    def label(self) -> str:
+        return f"{self.scenario_name} {self.strategy_name} seed {self.seed}"
+
+    @property
+    def key(self) -> tuple[str, frozenset[str], str]:
+        """Equal for runs that differ only in their seed, their length or the order of names."""
+        return self.scenario_name, frozenset(self.strategies), json.dumps(self.config())
+
+    @property
+    def untuned(self) -> bool:
+        return bool(self.grids()) and not self.tuning
+
+    def config(self, only: str | None = None) -> dict[str, Any]:
+        """Return settings under their `--set` names: all, or the "identity" or "protocol" ones."""
+        return {
+            prefix + name: value
+            for prefix, plugin in self._parts().items()
+            for name, value in settings.recorded(plugin).items()
+            if only is None or getattr(settings.options(plugin)[name], only)
+        }
+
+    def grids(self) -> dict[str, tuple[Any, ...]]:
+        """Return the values worth trying for each strength."""
+        return {
+            prefix + name: option.grid
+            for prefix, plugin in self._parts().items()
+            for name, option in settings.options(plugin).items()
+            if option.grid
+        }
+
+    def _parts(self) -> dict[str, Any]:
+        named = {f"{prefix_of(name)}.": self.strategies[name] for name in sorted(self.strategies)}
+        return {"": self.scenario, **named}
+
+
+def prefix_of(strategy: str) -> str:
+    """Return what precedes the dot in a strategy's settings: `Class` for `module:Class`."""
+    return strategy.rpartition(":")[2]
+
+
+class Resolver:
+    """A scenario with a combination of strategies, ready to take settings."""
+
+    def __init__(self, scenario: ScenarioLike, strategy: StrategyLike) -> None:
+        self.scenario_name, self.scenario = _named("scenario", scenario)
+        named = [_named("strategy", part) for part in _parts(strategy)]
+        self.strategies = dict(named)
+        if len({prefix_of(name) for name, _ in named}) < len(named):
+            raise ClbenchError(f"{'+'.join(name for name, _ in named)} names a strategy twice.")
+        self.parts = {"": self.scenario} | {f"{prefix_of(n)}.": s for n, s in named}
+        self.keys = {
+            prefix + name: (prefix, name)
+            for prefix, plugin in self.parts.items()
+            for name in settings.options(plugin)
+        }
+
+    def key(self, given: str) -> str | None:
+        """Return a setting's usual name, if this pair has it. `module:Class.c` is `Class.c`."""
+        return prefix_of(given) if prefix_of(given) in self.keys else None
+
+    def resolve(self, given: Mapping[str, Any], seed: int = 0, tasks: int | None = None) -> Spec:
+        """Apply, each over the last: class defaults, the scenario's tuned values, and `given`."""
+        if seed < 0 or (tasks is not None and tasks < 1):
+            raise ClbenchError("The seed must be at least 0, and the number of tasks at least 1.")
+        asked = self.validated(given)
+        start = {
+            prefix + name: value
+            for prefix, plugin in self.parts.items()
+            for name, value in _starting_values(plugin).items()
+        }
+        entries = card_of(_class(self.scenario)).tuned_for(self.strategies, start | asked)
+        tuned = self.validated({k: v for entry in entries for k, v in entry.values.items()})
+        # An instance already says what its values are.
+        tuned = {k: v for k, v in tuned.items() if isinstance(self.parts[self.keys[k][0]], type)}
+        shipped = self.validated(start) | tuned
+        chosen = shipped | asked
+        if missing := self.keys.keys() - chosen.keys():
+            raise ClbenchError(f"{min(missing)} has no default. Give it with --set.")
+        built = {
+            prefix: _class(plugin)(**{n: chosen[prefix + n] for n in settings.options(plugin)})
+            for prefix, plugin in self.parts.items()
+        }
+        strategies = {name: built[f"{prefix_of(name)}."] for name in self.strategies}
+        exact = [e.source for e in entries if components(e.strategy) == set(strategies)]
+        tuning = (exact[-1] or None) if exact else None
+        spec = Spec(self.scenario_name, built[""], strategies, seed, tasks, tuning)
+        _require_compatible(spec)
+        if any(chosen[key] != shipped.get(key) for key in spec.grids()):
+            return replace(spec, tuning="set by the user")
+        return spec
+
+    def validated(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        found = {}
+        for asked, value in given.items():
+            if not (key := self.key(asked)):
+                raise unknown("setting", asked, self.keys)
+            prefix, name = self.keys[key]
+            found[key] = settings.validate(_class(self.parts[prefix]), name, value, key)
+        return found
+
+
+def resolve_scenario(scenario: ScenarioLike, settings: Mapping[str, Any] | None = None) -> Scenario:
+    """Return a scenario by name, with some settings changed."""
+    return Resolver(scenario, []).resolve(settings or {}).scenario
+
+
+def require_known(given: Iterable[str], known: Collection[str]) -> None:
+    if strangers := [key for key in given if prefix_of(key) not in known]:
+        raise unknown("setting", strangers[0], known)
+
+
+def _parts(strategy: StrategyLike) -> list[Any]:
+    if isinstance(strategy, str):
+        return [part.strip() for part in strategy.split("+")]
+    if isinstance(strategy, Sequence):
+        return [part for item in strategy for part in _parts(item)]
+    return [strategy]
+
+
+def _named(kind: plugins.Kind, given: Any) -> tuple[str, Any]:
+    plugin = plugins.load(kind, given) if isinstance(given, str) else given
+    if isinstance(given, str) and plugins.is_family(kind, given.partition(":")[0]):
+        return given, plugin
+    name = (
+        given
+        if isinstance(given, str) and ":" not in given
+        else plugins.name_of(kind, _class(plugin))
+    )
+    plugins.require_plugin(kind, _class(plugin), name)
+    return name, plugin
+
+
+def _class(plugin: Any) -> Any:
+    return plugin if isinstance(plugin, type) else type(plugin)
+
+
+def _starting_values(plugin: Any) -> dict[str, Any]:
+    return settings.defaults(plugin) if isinstance(plugin, type) else settings.values(plugin)
+
+
+def _require_compatible(spec: Spec) -> None:
+    for hook in ("network", "phases"):
+        owners = [name for name, strategy in spec.strategies.items() if strategy.overrides(hook)]
+        if len(owners) > 1:
+            raise Refused(f"{' and '.join(owners)} can't be combined: each defines the {hook}.")
+    for name, strategy in spec.strategies.items():
+        if strategy.overrides("learn") and len(spec.strategies) > 1:
+            raise Refused(f"{name} can't be combined: it brings its own training loop.")
+        if strategy.needs_task_ids and spec.scenario.setting != "task":
+            raise Refused(
+                f"{name} needs task ids at test time, and {spec.scenario_name} gives none in the "
+                f"{spec.scenario.setting}-incremental setting. Try --set setting=task."
+            )
+
+
+def fresh_strategies(spec: Spec) -> dict[str, Strategy]:
+    """Return untrained strategies. They are in name order, which makes a+b equal b+a."""
+    return {name: copy.deepcopy(spec.strategies[name]) for name in sorted(spec.strategies)}

@@ -1,0 +1,1 @@
+"""What plugins import: tasks, networks, strategies and the terms that they add."""

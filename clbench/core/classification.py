@@ -1,0 +1,92 @@
+"""Classification tasks, as views of a data set that they all share."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from clbench.core.task import Batch, Loss, Predict, Task
+
+_SCORED_AT_ONCE = 500
+_VALIDATION_SPLIT_SEED = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Some `rows` of the shared tensor `x`, with a label for each of those rows."""
+
+    x: Tensor
+    labels: Tensor
+    rows: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor, labels: Tensor) -> "Examples":
+        """Return all the rows of `x`."""
+        return cls(x, labels.long(), torch.arange(len(x), device=labels.device))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def to(self, device: torch.device) -> "Examples":
+        return Examples(self.x.to(device), self.labels.to(device), self.rows.to(device))
+
+    def subset(self, chosen: Tensor) -> "Examples":
+        """Return the examples at some positions, or where a mask is true. `x` isn't copied."""
+        return Examples(self.x, self.labels[chosen], self.rows[chosen])
+
+    def of_classes(self, classes: list[int], first_label: int = 0) -> "Examples":
+        """Return the examples of some classes, labelled in that order from `first_label`."""
+        matches = self.labels[:, None] == self.labels.new_tensor(classes)
+        chosen, position = matches.nonzero(as_tuple=True)
+        return Examples(self.x, position + first_label, self.rows[chosen])
+
+    def hold_out(self, share: float) -> tuple["Examples", "Examples"]:
+        """Split off a share of each class. It is the same part under every seed."""
+        generator = torch.Generator().manual_seed(_VALIDATION_SPLIT_SEED)
+        order = torch.randperm(len(self), generator=generator).to(self.labels.device)
+        held = torch.zeros_like(self.labels, dtype=torch.bool)
+        shuffled = self.labels[order]
+        for label in self.labels.unique():
+            members = order[shuffled == label]
+            held[members[: min(max(1, round(share * len(members))), len(members) - 1)]] = True
+        return self.subset(~held), self.subset(held)
+
+
+@dataclass(eq=False)
+class Classification(Task):
+    """Cross-entropy on batches drawn with replacement; accuracy on all the `scored` examples."""
+
+    name: str
+    train: Examples
+    scored: Examples
+    """The test examples, or the validation ones under `score_on=validation`."""
+    transform: Callable[[Tensor], Tensor] = Tensor.float
+    """Turns stored rows, which may be bytes, into network inputs on the run's device."""
+    head: range | None = None
+    static: bool = False
+
+    def take(self, examples: Examples, positions: Tensor) -> Batch:
+        """Return the batch at some positions of `train` or `scored`."""
+        stored = examples.x.index_select(0, examples.rows[positions].to(examples.x.device))
+        return Batch(self.transform(stored), examples.labels[positions])
+
+    def batches(self, examples: Examples, size: int = _SCORED_AT_ONCE) -> Iterator[Batch]:
+        """Go once through `train` or `scored`, in order."""
+        for positions in torch.arange(len(examples), device=examples.rows.device).split(size):
+            yield self.take(examples, positions)
+
+    def draw(self, size: int, generator: torch.Generator) -> Tensor:
+        """Return random positions in `train`."""
+        return torch.randint(len(self.train), (size,), generator=generator, device=generator.device)
+
+    def sample(self, size: int, generator: torch.Generator, predict: Predict) -> Batch:
+        return self.take(self.train, self.draw(size, generator))
+
+    def loss(self, outputs: Tensor, batch: Batch) -> Loss:
+        return Loss(functional.cross_entropy(outputs, batch.y))
+
+    def score(self, predict: Predict, generator: torch.Generator) -> dict[str, float]:
+        right = sum((predict(b.x).argmax(-1) == b.y).sum() for b in self.batches(self.scored))
+        return {"accuracy": int(right) / len(self.scored)}

@@ -1,0 +1,82 @@
+"""A phase is one optimisation. Code that takes part in it sees one step at a time."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from clbench.core.model import Model
+from clbench.core.optimizers import Optimizer
+from clbench.core.task import Batch, Loss, Task
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Derive one from `run.scenario.phase(task)` with `dataclasses.replace`."""
+
+    task: Task
+    steps: int
+    batch_size: int
+    optimizer: Optimizer
+    carry_optimizer: bool = False
+    """Continue with the optimiser state of the last phase of this name, instead of a fresh one."""
+    name: str = "train"
+    """Tells a task's phases apart. The network sees it as `context.phase`."""
+    parameters: Collection[str] | None = None
+    """The names of the parameters that train, if not all of them."""
+    objective: Callable[["Step"], Tensor] | None = None
+    """A loss to minimise instead of the task's own."""
+    until: Callable[["Step"], bool] | None = None
+    """Asked after each step; true ends the phase early. It must not touch the model."""
+
+
+@dataclass
+class Step:
+    """One training step. Its batch, outputs and loss are computed once, when first read."""
+
+    model: Model
+    phase: Phase
+    index: int
+    generator: torch.Generator
+    """The stream of the task's batches. Draw anything else from `run.generator`."""
+    rate: float = 1.0
+    """Scales the learning rate. An `Edit` may set it; later steps of the phase keep it."""
+    gradients: dict[str, Tensor] = field(default_factory=dict)
+    """Once computed, the gradient of everything that is minimised, by parameter name."""
+
+    def predict(self, x: Tensor) -> Tensor:
+        return self.model(x, self.phase.task.index, self.phase.name)
+
+    @cached_property
+    def batch(self) -> Batch:
+        return self.phase.task.sample(self.phase.batch_size, self.generator, self.predict)
+
+    @cached_property
+    def outputs(self) -> Tensor:
+        return self.predict(self.batch.x)
+
+    @cached_property
+    def loss(self) -> Loss:
+        """The task's own loss, or the phase's objective, without any term."""
+        if self.phase.objective:
+            return Loss(self.phase.objective(self))
+        return self.phase.task.loss(self.outputs, self.batch)
+
+
+@dataclass
+class Trace:
+    """What a phase did, with a full-size tensor for each parameter that it trained."""
+
+    steps: int
+    stabilised: list[str]
+    """The names of the trained parameters that a regulariser should protect."""
+    displacement: dict[str, Tensor]
+    """The parameter at the end, minus the parameter at the start."""
+    gradient_integral: dict[str, Tensor]
+    """With `PathIntegral("gradient")`: the sum over steps of -(task gradient x change)."""
+    reward_integral: dict[str, Tensor]
+    """With `PathIntegral("reward")`: the sum of change x the change in reward that followed."""
+    reward_magnitude: dict[str, Tensor]
+    """The same sum, of absolute values."""

@@ -1,0 +1,126 @@
+"""A plugin's settings are its dataclass fields: this declares, validates and lists them."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+import pydantic
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+from torch import nn
+
+from clbench.core.source import module_digest
+from clbench.errors import ClbenchError
+
+T = TypeVar("T")
+
+_VALIDATION = pydantic.ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """What `option` was told about a field. A plain field gets these defaults."""
+
+    help: str = ""
+    bounds: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    grid: tuple[Any, ...] = ()
+    protocol: bool = True
+    identity: bool = True
+
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    grid: Sequence[Any] = (),
+    protocol: bool = True,
+    identity: bool = True,
+    **bounds: float,
+) -> Any:
+    """Declare a setting, with a line of help and bounds (`ge`, `gt`, `le`, `lt`).
+
+    `grid` lists values worth trying. It marks a strength, which is tuned and so not protocol.
+    `protocol=False` marks any other setting that leaves a published comparison valid.
+    `identity=False` marks one that can't change a result, such as the folder that data is in.
+    """
+    details = Option(help, bounds, tuple(grid), protocol and identity and not grid, identity)
+    return dataclasses.field(default=default, metadata={"clbench": details})
+
+
+def state(factory: Callable[[], T]) -> T:
+    """Declare a strategy's memory, such as `state(dict)`. It is checkpointed, and no setting."""
+    return dataclasses.field(default_factory=factory, init=False, repr=False, compare=False)
+
+
+def options(plugin: Any) -> dict[str, Option]:
+    """Return the settings of a plugin class or instance, with what their bases declared."""
+    declared = {
+        field.name: field.metadata["clbench"]
+        for base in reversed((plugin if isinstance(plugin, type) else type(plugin)).__mro__)
+        for field in vars(base).get("__dataclass_fields__", {}).values()
+        if "clbench" in field.metadata
+    }
+    names = [field.name for field in dataclasses.fields(plugin) if field.init]
+    return {name: declared.get(name, Option()) for name in names}
+
+
+def defaults(plugin: type) -> dict[str, Any]:
+    """Return the default of each setting that has one."""
+    found = {}
+    for field in dataclasses.fields(plugin):
+        if field.init and field.default is not dataclasses.MISSING:
+            found[field.name] = field.default
+        elif field.init and field.default_factory is not dataclasses.MISSING:
+            found[field.name] = field.default_factory()
+    return found
+
+
+def values(plugin: Any) -> dict[str, Any]:
+    """Return the value of each setting of a plugin instance."""
+    return {name: getattr(plugin, name) for name in options(plugin)}
+
+
+@functools.cache
+def _type_of(plugin: type, name: str) -> tuple[Any, pydantic.TypeAdapter[Any]]:
+    # Only this field's annotation: others may name what is imported just for type checkers.
+    owner = next(base for base in plugin.__mro__ if name in inspect.get_annotations(base))
+    alone = {
+        "__module__": owner.__module__,
+        "__annotations__": {name: inspect.get_annotations(owner)[name]},
+    }
+    hint: Any = get_type_hints(type(owner.__name__, (), alone), include_extras=True)[name]
+    bounded = Annotated[hint, pydantic.Field(**options(plugin)[name].bounds)]
+    return hint, pydantic.TypeAdapter(bounded, config=_VALIDATION)
+
+
+def validate(plugin: type, name: str, value: Any, label: str) -> Any:
+    """Convert a value, which may be text from the command line, to the setting's type."""
+    hint, adapter = _type_of(plugin, name)
+    if isinstance(value, bool) and hint in (int, float):  # Pydantic would read it as 0 or 1.
+        raise ClbenchError(f"Bad value {label}={value}: it should be a number.")
+    try:
+        if isinstance(value, str) and value.startswith(("[", "{")) and hint is not str:
+            return adapter.validate_json(value)
+        return adapter.validate_python(value)
+    except pydantic.ValidationError as error:
+        raise ClbenchError(f"Bad value {label}={value}: {error.errors()[0]['msg']}.") from None
+
+
+def recorded(plugin: Any) -> dict[str, Any]:
+    """Return the settings as `run.json` holds them."""
+    found, declared = {}, options(plugin)
+    for name, value in values(plugin).items():
+        if not declared[name].identity and not isinstance(value, str | int | Path | None):
+            value = "<Python objects>"  # Data sets, which serialising might read through.
+        try:
+            found[name] = (
+                module_digest(value) if isinstance(value, nn.Module) else to_jsonable_python(value)
+            )
+        except PydanticSerializationError:
+            raise ClbenchError(
+                f"{type(plugin).__name__}.{name} holds a {type(value).__name__}, which can't be "
+                "recorded. Use plain values, or declare the field with clbench.state."
+            ) from None
+    return found

@@ -1,0 +1,102 @@
+"""Compaction: work on just the sub-network that a task's fixed gates leave alive."""
+
+import copy
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from clbench.core.model import FixedGates, Model, Modulator
+
+_NORMALISATION = (
+    nn.modules.batchnorm._NormBase,
+    nn.GroupNorm,
+    nn.LayerNorm,
+    nn.LocalResponseNorm,
+    nn.RMSNorm,
+)
+
+
+@dataclass
+class View:
+    """A model to compute with, and where its parameters lie in the whole model."""
+
+    model: Model
+    whole: Model
+    positions: dict[str, tuple[Tensor, ...]] = field(default_factory=dict)
+    """An index for each parameter that was cut down. The others are shared with `whole`."""
+
+    def gather(self, name: str, full: Tensor) -> Tensor:
+        """Return the live part of a tensor that is shaped like the whole parameter."""
+        return full[self.positions[name]] if name in self.positions else full
+
+    def expand(self, parts: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return tensors shaped like the whole parameters, with zeros in the gated places."""
+        full = {}
+        for name, part in parts.items():
+            full[name] = torch.zeros_like(self.whole.get_parameter(name))
+            full[name][self.positions.get(name, ...)] = part
+        return full
+
+    @torch.no_grad()
+    def write_back(self) -> None:
+        for name, index in self.positions.items():
+            self.whole.get_parameter(name)[index] = self.model.get_parameter(name)
+
+
+def obstacle(model: Model, task: int) -> str | None:
+    """Return why the live sub-network isn't the whole computation, if it isn't."""
+    for modulator in model.modulators.values():
+        if getattr(type(modulator), "gates", None) not in (Modulator.gates, FixedGates.gates):
+            return "a gate is learned or fractional"
+        if type(modulator) is not FixedGates and (list(modulator.buffers()) or not modulator.axes):
+            return f"{type(modulator).__name__} has signals that no table of axes describes"
+    live = _live_units(model, task)
+    if not live:
+        return "there are no fixed gates"
+    if not all(units.any() for units in live.values()):
+        return "a layer is gated off entirely"
+    if getattr(model.network, "normalises_units", False) or any(
+        isinstance(part, _NORMALISATION) for part in model.modules()
+    ):
+        return "the network normalises its units"
+    if unlisted := dict(model.named_parameters()).keys() - model.axes.keys():
+        return f"the table of axes doesn't list {min(unlisted)}"
+    return None
+
+
+def view_of(model: Model, task: int, *, compact: bool) -> View:
+    """Return the task's live sub-network where that is exact, and else the model itself."""
+    if not compact or obstacle(model, task):
+        return View(model, model)
+    live, table = _live_units(model, task), model.axes
+    # deepcopy takes what it finds in this memo, so nothing full-size is copied.
+    memo: dict[int, object] = {id(buffer): buffer for buffer in model.buffers()}
+    positions = {}
+    for name, parameter in model.named_parameters():
+        memo[id(parameter)] = parameter
+        if not any(axis and axis.layer in live for axis in table[name]):
+            continue
+        kept = [
+            axis.spread(live[axis.layer]).nonzero()[:, 0]
+            if axis and axis.layer in live
+            else torch.arange(size, device=parameter.device)
+            for axis, size in zip(table[name], parameter.shape, strict=False)
+        ]
+        positions[name] = torch.meshgrid(*kept, indexing="ij")
+        part = parameter.detach()[positions[name]]
+        memo[id(parameter)] = nn.Parameter(part, parameter.requires_grad)
+    small = copy.deepcopy(model, memo)
+    for name, modulator in model.modulators.items():
+        if isinstance(modulator, FixedGates):
+            del small.modulators[name]
+    return View(small, model, positions)
+
+
+def _live_units(model: Model, task: int) -> dict[str, Tensor]:
+    live: dict[str, Tensor] = {}
+    for modulator in model.modulators.values():
+        if isinstance(modulator, FixedGates):
+            for layer, gate in modulator.gates(task).items():
+                live[layer] = gate & live.get(layer, gate)
+    return live

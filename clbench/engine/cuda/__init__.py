@@ -1,0 +1,1 @@
+"""Graphs, and kernels in Triton, for NVIDIA's GPUs."""

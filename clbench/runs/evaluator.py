@@ -1,0 +1,133 @@
+"""Take a learner through its stream, and measure it on the way."""
+
+import copy
+import dataclasses
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from torch import Tensor
+
+from clbench.core.phase import Phase, Step, Trace
+from clbench.engine.plan import Plan
+from clbench.engine.work import Course, Shelf
+from clbench.runs.checkpoint import PhaseFile
+from clbench.runs.history import History
+from clbench.runs.learner import Learner, Watcher
+from clbench.ui.progress import Progress
+
+_STEPS_BETWEEN_LOGS = 20
+
+
+class Evaluator(Watcher):
+    def __init__(self, learner: Learner, progress: Progress, folder: Path) -> None:
+        self.folder = folder
+        self.learner, self.run, self.progress = learner, learner.run, progress
+        self.untrained = copy.deepcopy(self.run.model)
+        self.history = History()
+        self.displacement: dict[str, Tensor] = {}
+        """How the latest phase moved each parameter."""
+        self.log: Callable[[str, float, int], object] | None = None
+        """Takes a name, a value and the number of steps so far."""
+        self._fraction, self._steps = 0.0, 0
+
+    def training(self, visits: int, after_visit: Callable[[], None]) -> Course[None]:
+        """Go on until `visits` are finished. The last row is always measured in full."""
+        if self.run.visit and self.run.visit < visits and not self._is_due(self.run.visit):
+            # An unbroken run would not have measured the row at which this one was stopped.
+            self.history.keep_only(self.run.visit - 1, self.run.order[self.run.visit - 1])
+        while self.run.visit < visits:
+            self._steps = int(self.history.timing["steps"])
+            self._score_ahead()
+            self._fraction, self.displacement = 0.0, {}
+            self.history.distances.append(0.0)
+            with self.history.timed("train_seconds"):
+                steps = yield from self.learner.learning(self)
+            self.history.timing["steps"] += steps
+            self.score_row(full=self.run.visit == visits or self._is_due(self.run.visit))
+            after_visit()
+
+    def _is_due(self, visit: int) -> bool:
+        return visit % self.run.scenario.full_row_every == 0
+
+    def _score_ahead(self) -> None:
+        """Score a new task just before it is learned, for forward transfer."""
+        visit, task = self.run.visit, self.run.tasks[self.run.order[self.run.visit]]
+        if task.index in self.run.order[:visit]:
+            return
+        with self.history.timed("eval_seconds"):
+            baseline = self.learner.score(task, self.untrained)
+            self.history.untrained[str(task.index)] = next(iter(baseline.values()))
+            if visit:
+                self.history.note(visit - 1, task.index, self.learner.score(task))
+
+    def score_row(self, *, full: bool) -> None:
+        visit, latest = self.run.visit - 1, self.run.order[self.run.visit - 1]
+        main = {}
+        with self.history.timed("eval_seconds"):
+            for index in sorted(set(self.run.order[: visit + 1])) if full else [latest]:
+                scores = self.learner.score(self.run.tasks[index])
+                self.history.note(visit, index, scores)
+                main[index] = next(iter(scores.values()))
+        average = sum(main.values()) / len(main) if full else None
+        summary = {"new": main[latest], "average": average}
+        self.progress.scored(visit + 1, self.run.tasks[latest].name, summary)
+        for name, score in summary.items():
+            if self.log and score is not None:
+                self.log(f"score/{name}", score, int(self.history.timing["steps"]))
+
+    def phase_started(self, phase: Phase, plan: Plan) -> None:
+        self._phase, choices = phase, dataclasses.asdict(plan)
+        earlier = [entry for entry in self.history.engine if entry["phase"] == phase.name]
+        if not earlier or earlier[-1]["choices"] != choices:
+            entry = {"from_task": self.run.visit + 1, "phase": phase.name, "choices": choices}
+            self.history.engine.append(entry)
+        self.progress.planned(phase.name, plan)
+        if self._draws_curve(phase):
+            curve = {"after_task": self.run.visit + 1, "phase": phase.name}
+            self.history.curves.append(curve | {"steps": [], "scores": []})
+            self._add_point(Step(self.run.model, phase, -1, self.run.generator("unused")))
+
+    def phase_abandoned(self) -> None:
+        phase = self._phase
+        self.history.abandoned.append({"task": self.run.visit + 1, "phase": phase.name})
+        if self._draws_curve(phase):
+            self.history.curves.pop()
+        self.progress.message(f"The {phase.name} phase diverged on {phase.task.name}; recovering.")
+
+    def shelf(self, phase_number: int) -> Shelf | None:
+        every = self.run.scenario.checkpoint_every
+        if not every or not all(s.resumable for s in self.learner.strategies.values()):
+            return None
+        return PhaseFile(self.folder, self.run.visit, phase_number, every, self.history.curves)
+
+    def waited(self, seconds: float) -> None:
+        self.history.timing["train_seconds"] -= seconds
+
+    def phase_ended(self, phase: Phase, trace: Trace) -> None:
+        if self._draws_curve(phase) and self.history.curves[-1]["steps"][-1] < trace.steps:
+            self._add_point(
+                Step(self.run.model, phase, trace.steps - 1, self.run.generator("unused"))
+            )
+        self.displacement = trace.displacement
+        moved = math.hypot(*(float(part.norm()) for part in trace.displacement.values()))
+        self.history.distances[-1] = math.hypot(self.history.distances[-1], moved)
+
+    def stepped(self, step: Step) -> None:
+        done, self._steps = step.index + 1, self._steps + 1
+        if self.log and done % _STEPS_BETWEEN_LOGS == 0:
+            self.log(f"loss/{step.phase.name}", step.loss.value.item(), self._steps)
+        self._fraction = max(self._fraction, done / step.phase.steps)
+        self.progress.advanced(self.run.visit + self._fraction)
+        every = self.run.scenario.curve_every
+        if self._draws_curve(step.phase) and (done % every == 0 or done == step.phase.steps):
+            self._add_point(step)
+
+    def _draws_curve(self, phase: Phase) -> bool:
+        return bool(self.run.scenario.curve_every and phase.steps and not phase.objective)
+
+    def _add_point(self, step: Step) -> None:
+        with self.history.timed("eval_seconds"):
+            scores = self.learner.score(step.phase.task, step.model, step.phase.name)
+        self.history.curves[-1]["steps"].append(step.index + 1)
+        self.history.curves[-1]["scores"].append(next(iter(scores.values())))

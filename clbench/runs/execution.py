@@ -1,0 +1,81 @@
+"""Where and how runs are computed. None of it is part of a run's identity."""
+
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import torch
+
+from clbench.engine.cpu.process import thread_count, tuned_process
+from clbench.errors import ClbenchError, require_extra, unknown
+
+
+@dataclass(frozen=True)
+class Execution:
+    out: Path
+    data_dir: Path
+    device: torch.device
+    engine: str = "auto"
+    threads: int | None = None
+    keep_model: bool = False
+    tensorboard: bool = False
+    stacked: bool = False
+    dtype: torch.dtype = torch.float32
+
+    @classmethod
+    def choose(
+        cls,
+        out: str | Path = "results/runs",
+        data_dir: str | Path | None = None,
+        device: str = "auto",
+        engine: str = "auto",
+        threads: int | None = None,
+        keep_model: bool = False,
+        tensorboard: bool = False,
+    ) -> "Execution":
+        if engine not in ("auto", "reference"):
+            raise unknown("engine", engine, ("auto", "reference"))
+        if device not in ("auto", "cpu", "cuda"):
+            raise unknown("device", device, ("auto", "cpu", "cuda"))
+        if device == "cuda" and not torch.cuda.is_available():
+            raise ClbenchError("PyTorch finds no CUDA device here. Use --device cpu.")
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        data = data_dir or os.environ.get("CLBENCH_DATA") or platformdirs.user_cache_dir("clbench")
+        if tensorboard:
+            require_extra("tensorboard", "tensorboard")
+        folders = Path(out).expanduser(), Path(data).expanduser()
+        return cls(*folders, torch.device(device), engine, threads, keep_model, tensorboard)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        tuning = nullcontext() if self.engine == "reference" else tuned_process()
+        if self.device.type == "cuda":
+            torch.backends.cudnn.deterministic = True  # Exact resume needs it.
+            torch.cuda.set_device(self.device.index or torch.cuda.current_device())
+        with thread_count(self.threads), tuning:
+            yield
+
+    def describe(self) -> dict[str, Any]:
+        on_gpu = self.device.type == "cuda"
+        backends: Any = torch.backends
+        return {
+            "device": self.device.type,
+            "hardware": torch.cuda.get_device_name(self.device) if on_gpu else platform.machine(),
+            "threads": torch.get_num_threads(),
+            "engine": self.engine,
+            "stacked": self.stacked,
+            "precision": {
+                "dtype": str(self.dtype).removeprefix("torch."),
+                "tf32_products": on_gpu and backends.cuda.matmul.fp32_precision == "tf32",
+                "tf32_cudnn": on_gpu and backends.cudnn.conv.fp32_precision == "tf32",
+            },
+            "versions": {"python": platform.python_version()}
+            | {name: version(name) for name in ("clbench", "torch", "numpy", "numba")},
+        }

@@ -1,0 +1,236 @@
+"""A model with its strategies: it learns one visit at a time, and can be scored and saved."""
+
+import dataclasses
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from clbench.config.spec import Spec, fresh_strategies
+from clbench.core import settings
+from clbench.core.model import Model
+from clbench.core.phase import Phase, Step, Trace
+from clbench.core.run import Run
+from clbench.core.scenario import Curriculum
+from clbench.core.strategy import Strategy
+from clbench.core.streams import Streams
+from clbench.core.task import Task
+from clbench.core.terms import Edit, ExtraLoss, Term
+from clbench.core.view import view_of
+from clbench.engine.driver import alone
+from clbench.engine.layers import fast_layers
+from clbench.engine.loop import require_finite
+from clbench.engine.plan import Plan, plan
+from clbench.engine.update import OptimizerState
+from clbench.engine.work import Course, Shelf, Work
+from clbench.errors import Diverged, Refused
+from clbench.runs import snapshot
+from clbench.runs.execution import Execution
+from clbench.runs.memory import require_room
+
+_REHEARSED_STEPS = 2
+_Phases = Generator[Phase | None, None, None]
+
+
+class Watcher:
+    """Is told what a learner does. It must not change anything."""
+
+    def phase_started(self, phase: Phase, plan: Plan) -> None: ...
+
+    def stepped(self, step: Step) -> None: ...
+
+    def waited(self, seconds: float) -> None:
+        """Time that went to other runs while a phase was pending."""
+
+    def phase_ended(self, phase: Phase, trace: Trace) -> None: ...
+
+    def phase_abandoned(self) -> None:
+        """The latest phase diverged, and the strategy goes on with another."""
+
+    def shelf(self, phase_number: int) -> Shelf | None:
+        """Return where this visit's phase keeps its state, if it is saved while under way."""
+        return None
+
+
+def _delegating(phases: Iterable[Phase]) -> _Phases:
+    """Make any iterable take `throw`, and end with None."""
+    yield from phases
+    yield None
+
+
+class Learner:
+    def __init__(
+        self, spec: Spec, curriculum: Curriculum, execution: Execution, *, rehearsal: bool = False
+    ) -> None:
+        self.spec, self.stacked = spec, execution.stacked
+        self.strategies = fresh_strategies(spec)
+        self._settings = {name: settings.values(s) for name, s in self.strategies.items()}
+        self.optimizer_states: dict[str, OptimizerState] = {}
+        streams, fast = Streams(spec.seed, execution.device), execution.engine != "reference"
+        self.run = Run(spec.scenario, curriculum.tasks, curriculum.order, streams, fast, rehearsal)
+        products = fast and execution.device.type == "cpu"
+        self.run.layers = partial(fast_layers, dropout=False, products=products)
+        require_room(self._build_network, self.run.build_network, execution.device, spec.label)
+        network = self._build_network().to(execution.device, execution.dtype)
+        self.run.model = Model(network, [task.head for task in curriculum.tasks])
+        for name, strategy in self.strategies.items():
+            with self._hook(name, "setup"):
+                strategy.setup(self.run)
+
+    def _owner(self, hook: str) -> tuple[str, Strategy]:
+        owners = [item for item in self.strategies.items() if item[1].overrides(hook)]
+        return (owners or list(self.strategies.items()))[0]
+
+    def _build_network(self) -> nn.Module:
+        name, owner = self._owner("network")
+        with self._naming(name), self.run.streams.globally("network"):
+            return owner.network(self.run)
+
+    @contextmanager
+    def _naming(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Refused as reason:
+            raise Refused(f"{name} can't run on {self.spec.scenario_name}: {reason}.") from None
+
+    @contextmanager
+    def _hook(self, name: str, purpose: str) -> Iterator[None]:
+        modes = [(part, part.training) for part in self.run.model.modules()]
+        with self._naming(name), self._seeded(f"{type(self.strategies[name]).__name__}/{purpose}"):
+            yield
+        if not self.run.model.training:  # A forgotten `eval()` would turn dropout off for good.
+            for part, training in modes:
+                part.training = training
+
+    def _seeded(self, purpose: str) -> AbstractContextManager[None]:
+        return self.run.streams.globally(purpose, self.run.visit)
+
+    def learn(self, watcher: Watcher) -> int:
+        """Train the next visit, and return the number of steps that it took."""
+        return alone(self.learning(watcher))
+
+    def learning(self, watcher: Watcher) -> Course[int]:
+        run = self.run
+        task = run.tasks[run.order[run.visit]]
+        name, owner = self._owner("learn")
+        if owner.overrides("learn"):
+            with self._hook(name, "learn"):
+                steps = owner.learn(run, task)
+            require_finite(list(run.model.parameters()), task.name)
+        else:
+            steps = yield from self._training_phases(task, watcher)
+        run.visit += 1
+        return steps
+
+    def _training_phases(self, task: Task, watcher: Watcher) -> Course[int]:
+        phases, number, steps = self._phases(task), 0, 0
+        failure: Diverged | None = None
+        while phase := self._next_phase(phases, number, failure):
+            if failure:
+                watcher.phase_abandoned()
+            try:
+                steps += yield from self._training(phase, number, watcher)
+                failure = None
+            except Diverged as error:
+                failure = error
+            number += 1
+        if failure:
+            raise failure
+        return steps
+
+    def _phases(self, task: Task) -> _Phases:
+        name, owner = self._owner("phases")
+        with self._hook(name, "phases"):
+            return _delegating(owner.phases(self.run, task))
+
+    def _next_phase(
+        self, phases: _Phases, number: int, failure: Diverged | None = None
+    ) -> Phase | None:
+        """Run the owner's code up to its next `yield`. A failure is raised at its last one."""
+        with self._hook(self._owner("phases")[0], f"phases/{number}"):
+            return phases.throw(failure) if failure else next(phases)
+
+    def _terms(self, phase: Phase, number: int) -> list[Term]:
+        terms: list[Term] = []
+        for name, strategy in self.strategies.items():
+            with self._hook(name, f"terms/{number}"):
+                terms += strategy.terms(self.run, phase) or ()
+        return terms
+
+    def next_terms(self) -> list[Term]:
+        """Return what the strategies would add to the last task if it came again."""
+        phases = self._phases(self.run.tasks[self.run.order[self.run.visit - 1]])
+        terms: list[Term] = []
+        number = 0
+        while phase := self._next_phase(phases, number):
+            terms += self._terms(phase, number)
+            number += 1
+        return terms
+
+    def _training(self, phase: Phase, number: int, watcher: Watcher) -> Course[int]:
+        run = self.run
+        if run.rehearsal:
+            phase = dataclasses.replace(phase, steps=min(phase.steps, _REHEARSED_STEPS))
+        terms = self._terms(phase, number)
+        # What a term's code or a stopping rule holds can't be saved in the middle of a phase.
+        opaque = phase.until or any(isinstance(term, ExtraLoss | Edit) for term in terms)
+        shelf = None if opaque else watcher.shelf(number)
+        chosen = plan(run.model, phase, terms, fast=run.fast, stack=self.stacked and not shelf)
+        state = OptimizerState()
+        if phase.carry_optimizer:
+            state = self.optimizer_states.setdefault(phase.name, state)
+        watcher.phase_started(phase, chosen)
+        streams = run.batch_generator(number), run.streams, (f"training/{number}", run.visit)
+        work = Work(run.model, phase, terms, chosen, state, *streams, watcher.stepped, shelf)
+        trace = yield work
+        watcher.waited(work.waited)
+        for name, strategy in self.strategies.items():
+            with self._hook(name, f"consolidate/{number}"):
+                strategy.consolidate(run, phase, trace)
+        watcher.phase_ended(phase, trace)
+        return trace.steps
+
+    def score(self, task: Task, model: Model | None = None, phase: str = "") -> dict[str, float]:
+        """Score a task, always on the same draws, without any side effect."""
+        streams = self.run.streams
+        model = view_of(model or self.run.model, task.index, compact=self.run.fast).model
+        with self.run.evaluating(model), streams.globally("score", task.index):
+            generator = streams.on_device(f"{self.run.scenario.score_on} batches", task.index)
+            return task.score(lambda x: model(x, task.index, phase), generator)
+
+    def _memories(self) -> dict[str, dict[str, Any]]:
+        """Return all that each strategy holds, but for settings that can't have changed."""
+        return {
+            name: {
+                key: value
+                for key, value in vars(strategy).items()
+                if isinstance(value, dict | list | set)
+                or value is not self._settings[name].get(key, dataclasses.MISSING)
+            }
+            for name, strategy in self.strategies.items()
+        }
+
+    def kept_bytes(self) -> int | None:
+        """Return the size of what the strategies hold beyond the network, if it can be told."""
+        return snapshot.size([self._memories(), self.run.model.modulators.state_dict()], self.run)
+
+    def save(self, **extra: Any) -> snapshot.Snapshot:
+        optimizers = {name: vars(state) for name, state in self.optimizer_states.items()}
+        state: dict[str, Any] = {"visit": self.run.visit, "model": self.run.model.state_dict()}
+        state["flags"] = snapshot.flags_of(self.run.model)
+        memories = {k: v for k, v in self._memories().items() if self.strategies[k].resumable}
+        state |= {"optimizers": optimizers, "strategies": memories}
+        return snapshot.take(state | extra, self.run)
+
+    def restore(self, saved: snapshot.Snapshot) -> dict[str, Any]:
+        """Load a snapshot into a learner that has only been set up, and return all that it held."""
+        state = snapshot.revive(saved, {"strategies": self._memories()}, self.run)
+        self.run.visit = state["visit"]
+        self.run.model.load_state_dict(state["model"])
+        snapshot.set_flags(self.run.model, state["flags"])
+        self.optimizer_states = {k: OptimizerState(**v) for k, v in state["optimizers"].items()}
+        for name, memory in state["strategies"].items():
+            vars(self.strategies[name]).update(memory)
+        return state

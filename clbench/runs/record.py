@@ -1,0 +1,57 @@
+"""What goes into `run.json`. docs/results.md explains each key."""
+
+from typing import Any
+
+import numpy as np
+
+from clbench import results
+from clbench.results.metrics import NAMES
+from clbench.runs.evaluator import Evaluator
+
+
+def describe(
+    evaluator: Evaluator, status: str, identity: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the record of the finished visits, and their matrix for each measure."""
+    spec, history, run = evaluator.learner.spec, evaluator.history, evaluator.run
+    order = list(run.order[: run.visit])
+    tasks = run.tasks[: max(order, default=-1) + 1]
+    matrices = history.matrices(order) or {"accuracy": np.empty((0, 0))}
+    strategies = spec.strategies.values()
+    record: dict[str, Any] = {
+        "format": results.FORMAT,
+        "scenario": spec.scenario_name,
+        "strategy": spec.strategy_name,
+        "seed": spec.seed,
+        "status": status,
+        "error": None,
+        "setting": spec.scenario.setting,
+        "metrics": dict.fromkeys(NAMES),
+        "timing": dict(history.timing),
+        "config": spec.config(),
+        "protocol": sorted(spec.config("protocol")),
+        "tuning": spec.tuning,
+        "uses_task_ids": any(s.needs_task_ids for s in strategies) or any(run.model.heads),
+        "sees_all_tasks": any(s.sees_all_tasks for s in strategies),
+        "resumable": all(s.resumable for s in strategies),
+        "parameters": sum(parameter.numel() for parameter in run.model.parameters()),
+        "strategy_bytes": evaluator.learner.kept_bytes(),
+        **identity,
+        "executions": history.executions,
+        "engine": history.engine,
+        "measures": list(matrices),
+        "stream_length": len(run.order),
+        "tasks": [task.name for task in tasks],
+        "order": order,
+        "untrained": [history.untrained.get(str(task.index)) for task in tasks],
+        "curves": history.curves,
+    }
+    if unhashed := spec.config().keys() - spec.config("identity").keys():
+        record["unhashed"] = sorted(unhashed)
+    if history.abandoned:
+        record["abandoned"] = history.abandoned
+    if frames := run.tasks[0].frames_per_step:
+        record["frames_per_step"] = frames
+    if order:
+        record["metrics"] = results.summarise(matrices, record)
+    return record, matrices

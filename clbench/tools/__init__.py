@@ -1,0 +1,1 @@
+"""What is done with runs: reports, verification, tuning, analysis and checks."""

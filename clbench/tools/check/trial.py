@@ -1,0 +1,98 @@
+"""Short runs in memory, for rules to compare."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from clbench.config.spec import Resolver
+from clbench.core.classification import Classification
+from clbench.core.scenario import Curriculum
+from clbench.runs import checkpoint
+from clbench.runs.execution import Execution
+from clbench.runs.job import Job
+from clbench.runs.learner import Learner, Watcher
+
+VISITS = 3
+_SCORED_EXAMPLES = 64
+
+
+@dataclass
+class Ending:
+    """How a trial ended: the model's tensors, and each visited task's scores."""
+
+    tensors: dict[str, Tensor]
+    scores: list[dict[str, float]]
+
+    def differs(self, other: "Ending", tolerance: float = 0.0) -> str | None:
+        """Name something that differs by more than `tolerance`."""
+        for name, ours in self.tensors.items():
+            theirs = other.tensors.get(name)
+            if theirs is None or theirs.shape != ours.shape:
+                return name
+            if not torch.allclose(ours.double(), theirs.double(), rtol=tolerance, atol=tolerance):
+                return name
+        return "the scores" if not tolerance and self.scores != other.scores else None
+
+
+@dataclass
+class Subject:
+    scenario: Any
+    strategy: Any
+    settings: Mapping[str, Any]
+    execution: Execution
+    _baseline: Ending | None = field(default=None, init=False)
+
+    def curriculum(self, **changes: Any) -> Curriculum:
+        spec = Resolver(self.scenario, self.strategy).resolve({**self.settings, **changes})
+        return Job(spec, self.execution).curriculum
+
+    def learner(
+        self,
+        *,
+        prepare: Callable[[Curriculum], object] = lambda curriculum: None,
+        exact_engine: str | None = None,
+    ) -> Learner:
+        """With `exact_engine`, work in float64 and without dropout, under that engine."""
+        curriculum, execution = self.curriculum(), self.execution
+        for task in curriculum.tasks:
+            if isinstance(task, Classification):
+                first = torch.arange(min(len(task.scored), _SCORED_EXAMPLES))
+                task.scored = task.scored.subset(first)
+        prepare(curriculum)
+        if exact_engine:
+            execution = replace(execution, engine=exact_engine, dtype=torch.float64)
+        spec = Resolver(self.scenario, self.strategy).resolve(self.settings)
+        learner = Learner(spec, curriculum, execution)
+        for part in learner.run.model.modules() if exact_engine else ():
+            if isinstance(part, nn.Dropout):
+                part.p = 0.0
+        return learner
+
+    def baseline(self) -> Ending:
+        self._baseline = self._baseline or finish(self.learner())
+        return self._baseline
+
+    def resumed(self, learner: Learner) -> Learner:
+        with tempfile.TemporaryDirectory() as folder:
+            checkpoint.write(Path(folder, checkpoint.NAME), learner.save(), {})
+            fresh = self.learner()
+            fresh.restore(checkpoint.read(Path(folder, checkpoint.NAME))[0])
+        return fresh
+
+
+def finish(
+    learner: Learner,
+    between: Callable[[Learner], Learner] = lambda learner: learner,
+    watcher: Watcher | None = None,
+) -> Ending:
+    order = learner.run.order[:VISITS]
+    for visit in range(len(order)):
+        learner = between(learner) if visit else learner
+        learner.learn(watcher or Watcher())
+    tensors = {name: tensor.clone() for name, tensor in learner.run.model.state_dict().items()}
+    return Ending(tensors, [learner.score(learner.run.tasks[index]) for index in order])

@@ -1,0 +1,78 @@
+"""Verdicts as tables and as JUnit XML."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from xml.etree import ElementTree
+
+from clbench.tools.verify.rows import Row
+from clbench.tools.verify.verdict import Verdict
+from clbench.ui.tables import Table
+
+_WORDS = ("strategy", "settings", "reads", "remark", "source")
+_LONGEST_REMARK = 40
+
+
+def tables(verdicts: Sequence[Verdict], target: str, *, sources: bool) -> list[Table]:
+    """Return a table per scenario. `target` heads the column that ours is compared with."""
+    found = []
+    for scenario in dict.fromkeys(verdict.scenario for verdict in verdicts):
+        own = [verdict for verdict in verdicts if verdict.scenario == scenario]
+        long = list(dict.fromkeys(v.remark for v in own if len(v.remark) > _LONGEST_REMARK))
+        rows = [
+            {
+                "strategy": v.strategy,
+                "settings": v.settings,
+                "tasks": str(v.tasks),
+                target: "" if v.target is None else str(v.target),
+                "±": f"{v.tolerance:.2f}",
+                "ours": "" if v.ours is None else f"{v.ours:.2f}",
+                "seeds": str(v.seeds or ""),
+                "reads": v.reading,
+                "remark": f"note {long.index(v.remark) + 1}" if v.remark in long else v.remark,
+                "source": v.source if sources else "",
+            }
+            for v in own
+        ]
+        notes = [f"Note {number}: {remark}" for number, remark in enumerate(long, start=1)]
+        found.append(Table(f"{scenario} against {target} values", rows, _WORDS, notes))
+    return found
+
+
+def commands(rows: Sequence[Row]) -> Table:
+    """Say how to make each row's run, and what that takes."""
+    lines = [
+        {
+            "command": row.command(),
+            "hours": f"{row.published.hours:g}" if row.published.hours else "",
+            "strengths": "untuned" if row.spec().untuned else "",
+        }
+        for row in rows
+    ]
+    note = "Hours are an estimate, for one seed on one CPU core."
+    return Table("What is not run", lines, ("command", "strengths"), [note])
+
+
+def summary(verdicts: Sequence[Verdict]) -> str:
+    counts = Counter(verdict.reading for verdict in verdicts)
+    failing = sum(verdict.fails for verdict in verdicts)
+    return f"{', '.join(f'{n} {reading}' for reading, n in counts.items())}; {failing} failing."
+
+
+def junit(suites: Mapping[str, Sequence[Verdict]]) -> bytes:
+    """A row that wasn't run is skipped, and so is a miss on record, like an expected failure."""
+    root = ElementTree.Element("testsuites")
+    for name, verdicts in suites.items():
+        failures = sum(v.fails for v in verdicts)
+        skipped = sum(not v.fails and v.reading != "reproduced" for v in verdicts)
+        counts = {"tests": len(verdicts), "failures": failures, "errors": 0, "skipped": skipped}
+        attributes = {key: str(count) for key, count in counts.items()}
+        suite = ElementTree.SubElement(root, "testsuite", attributes, name=name)
+        for v in verdicts:
+            case = ElementTree.SubElement(suite, "testcase", classname=v.scenario, name=v.name)
+            measured = "" if v.ours is None else f" ours {v.ours:.2f} on {v.seeds} seeds against"
+            text = f"{v.reading}:{measured} {v.target} ± {v.tolerance:.2f} ({v.source}). {v.remark}"
+            if v.fails or v.reading != "reproduced":
+                ElementTree.SubElement(case, "failure" if v.fails else "skipped", message=text)
+            ElementTree.SubElement(case, "system-out").text = text
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "utf-8", xml_declaration=True)
