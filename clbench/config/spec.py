@@ -56,6 +56,23 @@ class Spec:
             if only is None or getattr(settings.options(plugin)[name], only)
         }
 
+    def neutrals(self) -> dict[str, Any]:
+        """Return the value that each later setting had, in effect, before it was added."""
+        return {
+            prefix + name: value
+            for prefix, plugin in self._parts().items()
+            for name, value in settings.neutrals(plugin).items()
+        }
+
+    def identifying(self) -> dict[str, Any]:
+        """Return the settings that tell this run from others."""
+        neutrals = self.neutrals()
+        return {
+            key: value
+            for key, value in self.config("identity").items()
+            if key not in neutrals or neutrals[key] != value
+        }
+
     def grids(self) -> dict[str, tuple[Any, ...]]:
         """Return the values worth trying for each strength."""
         return {

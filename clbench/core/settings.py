@@ -16,6 +16,7 @@ from clbench.errors import ClbenchError
 
 T = TypeVar("T")
 
+_NO_NEUTRAL: Any = object()
 _VALIDATION = pydantic.ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
 
 
@@ -28,6 +29,7 @@ class Option:
     grid: tuple[Any, ...] = ()
     protocol: bool = True
     identity: bool = True
+    neutral: Any = _NO_NEUTRAL
 
 
 def option(
@@ -37,6 +39,7 @@ def option(
     grid: Sequence[Any] = (),
     protocol: bool = True,
     identity: bool = True,
+    neutral: Any = _NO_NEUTRAL,
     **bounds: float,
 ) -> Any:
     """Declare a setting, with a line of help and bounds (`ge`, `gt`, `le`, `lt`).
@@ -44,8 +47,11 @@ def option(
     `grid` lists values worth trying. It marks a strength, which is tuned and so not protocol.
     `protocol=False` marks any other setting that leaves a published comparison valid.
     `identity=False` marks one that can't change a result, such as the folder that data is in.
+    `neutral` is how runs behaved before the setting existed. At that value it is left out of a
+    run's identity, and a stored run that lacks the setting had that value.
     """
-    details = Option(help, bounds, tuple(grid), protocol and identity and not grid, identity)
+    protocol = protocol and identity and not grid
+    details = Option(help, bounds, tuple(grid), protocol, identity, neutral)
     return dataclasses.field(default=default, metadata={"clbench": details})
 
 
@@ -56,12 +62,13 @@ def state(factory: Callable[[], T]) -> T:
 
 def options(plugin: Any) -> dict[str, Option]:
     """Return the settings of a plugin class or instance, with what their bases declared."""
-    declared = {
-        field.name: field.metadata["clbench"]
-        for base in reversed((plugin if isinstance(plugin, type) else type(plugin)).__mro__)
-        for field in vars(base).get("__dataclass_fields__", {}).values()
-        if "clbench" in field.metadata
-    }
+    declared: dict[str, Option] = {}
+    for base in reversed((plugin if isinstance(plugin, type) else type(plugin)).__mro__):
+        for name, field in vars(base).get("__dataclass_fields__", {}).items():
+            if own := field.metadata.get("clbench"):
+                if own.neutral is _NO_NEUTRAL and name in declared:
+                    own = dataclasses.replace(own, neutral=declared[name].neutral)
+                declared[name] = own
     names = [field.name for field in dataclasses.fields(plugin) if field.init]
     return {name: declared.get(name, Option()) for name in names}
 
@@ -75,6 +82,16 @@ def defaults(plugin: type) -> dict[str, Any]:
         elif field.init and field.default_factory is not dataclasses.MISSING:
             found[field.name] = field.default_factory()
     return found
+
+
+def neutrals(plugin: Any) -> dict[str, Any]:
+    """Return the neutral value of each setting that has one, as `run.json` would hold it."""
+    kind = plugin if isinstance(plugin, type) else type(plugin)
+    return {
+        name: to_jsonable_python(validate(kind, name, declared.neutral, name))
+        for name, declared in options(kind).items()
+        if declared.neutral is not _NO_NEUTRAL
+    }
 
 
 def values(plugin: Any) -> dict[str, Any]:

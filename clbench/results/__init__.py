@@ -3,6 +3,7 @@
 import csv
 import json
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,16 @@ class Result:
     def complete(self) -> bool:
         """Whether it ran as far as it was asked to."""
         return self.status in ("finished", "stopped")
+
+    @property
+    def numerics(self) -> int:
+        """The version of the core's numerics. Runs of different versions are never pooled."""
+        return int(self.record.get("numerics", 1))
+
+    @property
+    def date(self) -> datetime | None:
+        """When the record was last written. Format 1 didn't say."""
+        return datetime.fromisoformat(self.record["date"]) if "date" in self.record else None
 
     @property
     def config(self) -> dict[str, Any]:

@@ -42,7 +42,7 @@ class Job:
         self.sources = {"scenario": source_digest(type(spec.scenario))} | {
             name: source_digest(type(spec.strategies[name])) for name in sorted(spec.strategies)
         }
-        identity = [spec.scenario_name, spec.seed, spec.config("identity"), self.sources]
+        identity = [spec.scenario_name, spec.seed, spec.identifying(), self.sources]
         text = json.dumps([*identity, self.curriculum.fingerprint], sort_keys=True)
         self.hash = hashlib.sha256(text.encode()).hexdigest()[:12]
         strategies = "+".join(sorted(map(prefix_of, spec.strategies)))

@@ -1,10 +1,12 @@
 """What goes into `run.json`. docs/results.md explains each key."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
 from clbench import results
+from clbench.core.numerics import NUMERICS
 from clbench.results.metrics import NAMES
 from clbench.runs.evaluator import Evaluator
 
@@ -24,6 +26,8 @@ def describe(
         "strategy": spec.strategy_name,
         "seed": spec.seed,
         "status": status,
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "numerics": NUMERICS,
         "error": None,
         "setting": spec.scenario.setting,
         "metrics": dict.fromkeys(NAMES),

@@ -12,6 +12,7 @@ from clbench import results
 from clbench.config import plugins
 from clbench.config.card import components
 from clbench.config.spec import Resolver, ScenarioLike, Spec
+from clbench.config.stored import completed
 from clbench.core.model import Model
 from clbench.errors import ClbenchError
 from clbench.results import Result
@@ -40,6 +41,7 @@ def spec_of(
                 f"{result.folder} was made by {name}, which isn't installed. If you trust it, "
                 "import its module first; on the command line, give --import."
             )
+    result = completed(result)
     objects = {k for k, v in result.config.items() if isinstance(v, str) and v.startswith("<")}
     if scenario is None and (missing := objects - set(settings or ())):
         raise ClbenchError(
