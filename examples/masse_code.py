@@ -1,6 +1,7 @@
 """Two things that the code of Masse et al. does and their paper doesn't mention.
 
-With this folder on the Python path, add either to a strategy: `xdg+masse_code:FixedBiases`.
+With this folder on the Python path, add either to a strategy: `ewc+masse_code:Clipped`. The paper's
+own scenarios already fix the biases.
 """
 
 from collections.abc import Iterator

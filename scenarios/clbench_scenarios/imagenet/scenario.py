@@ -44,6 +44,7 @@ class ImageNet32Split(Scenario):
     optimizer: OptimizerName = "masse-adam"
     heads: Literal["shared", "per-task"] = option("shared", "Whether tasks share their outputs.")
     hidden: int = option(2000, "Units in each of the two hidden layers.", ge=1)
+    output_bias: bool = option(False, "Train the output biases, or leave them zero.", neutral=True)
     trunk_dropout: float = option(DROPOUT, "At 0, all of the trunk's work is cached.", ge=0, lt=1)
     pretrain_steps: int = option(20_000, "Steps of the trunk's pretraining.", ge=1)
     pretrain_batch_size: int = option(1024, "Images per step of pretraining.", ge=1)
@@ -113,7 +114,9 @@ class ImageNet32Split(Scenario):
         assert isinstance(first, Classification)
         features = cast(Features, cast(partial[torch.Tensor], first.transform).func)
         stages = list(features.trunk[features.fixed_stages :])
-        return OnTrunk(stages, self.hidden, outputs_for(tasks), self.trunk_dropout)
+        network = OnTrunk(stages, self.hidden, outputs_for(tasks), self.trunk_dropout)
+        network.get_parameter("layers.output.bias").requires_grad_(self.output_bias)
+        return network
 
 
 def _both_cifars(data_dir: Path) -> Examples:

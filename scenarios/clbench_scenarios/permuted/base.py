@@ -33,6 +33,7 @@ class PermutedDigits(Scenario):
     dropout: float = option(0.5, "Dropout on the hidden units.", ge=0, lt=1)
     input_dropout: float = option(0.0, "Dropout on the pixels.", ge=0, lt=1)
     standardise: bool = option(False, "Give pixels zero mean and unit variance overall.")
+    output_bias: bool = option(True, "Train the output biases, or leave them zero.", neutral=True)
 
     pixels: ClassVar[int]
     brightest: ClassVar[int]
@@ -65,7 +66,9 @@ class PermutedDigits(Scenario):
     def build_network(self, tasks: Sequence[Task]) -> nn.Module:
         outputs = 10 * len(tasks) if self.heads == "per-task" else 10
         dropouts = {"input_dropout": self.input_dropout, "dropout": self.dropout}
-        return MLP(self.pixels, [self.hidden] * 2, outputs, **dropouts)
+        network = MLP(self.pixels, [self.hidden] * 2, outputs, **dropouts)
+        network.get_parameter("layers.output.bias").requires_grad_(self.output_bias)
+        return network
 
 
 def permute(order: Tensor, shift: float, scale: float, images: Tensor) -> Tensor:

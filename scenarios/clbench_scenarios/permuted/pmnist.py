@@ -13,6 +13,7 @@ class PMNIST100(PermutedDigits):
     steps: int = 3906
     batch_size: int = 256
     optimizer: OptimizerName = "masse-adam"
+    output_bias: bool = False
 
     card = Path(__file__).with_name("pmnist100.toml")
     pixels = 784
@@ -43,5 +44,6 @@ class PMNIST5Small(PMNIST100):
     learning_rate: float = 0.1
     hidden: int = 30
     dropout: float = 0.0
+    output_bias: bool = True
 
     card = Path(__file__).with_name("pmnist5-small.toml")
