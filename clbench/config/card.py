@@ -1,6 +1,7 @@
 """A scenario's card: the TOML file with its tuned values and its published numbers."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -8,8 +9,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from clbench.config import plugins
 from clbench.config.toml_files import read_toml
+from clbench.core import settings
 from clbench.core.scenario import Scenario
+from clbench.errors import ClbenchError, unknown
 
 Tier = Literal["ci", "nightly", "full"]
 
@@ -29,7 +33,8 @@ class Tuned(_Table):
     """Settings under which the entry applies."""
     values: dict[str, Any]
     source: str = ""
-    """Who tuned this very combination, and how. Without it, its strengths count as untuned."""
+    """Who tuned this very combination, and how. Without it, its strengths count as untuned.
+    They do so too under any protocol but the defaults, with `when` and the shipped values."""
 
 
 class KnownMiss(_Table):
@@ -111,16 +116,47 @@ def components(strategy: str) -> frozenset[str]:
     return frozenset(part.strip() for part in strategy.split("+"))
 
 
+@cache
 def card_of(scenario: type[Scenario]) -> Card:
     """A subclass inherits tuned values, but not published numbers: it is another protocol."""
     if scenario.card is None:
         return Card()
-    card = _read(Path(scenario.card))
-    if "card" in vars(scenario):
-        return card
-    return Card(tuned=[entry.model_copy(update={"source": ""}) for entry in card.tuned])
+    if "card" not in vars(scenario):
+        inherited = card_of(next(base for base in scenario.__mro__ if "card" in vars(base))).tuned
+        return Card(tuned=[entry.model_copy(update={"source": ""}) for entry in inherited])
+    card = read_toml(Path(scenario.card), Card)
+    try:
+        entries: list[Tuned | Published | Drift] = [*card.tuned, *card.published, *card.drift]
+        for entry in entries:
+            _require_installed(entry.strategy)
+        return card.model_copy(update={"tuned": [_typed(e, scenario) for e in card.tuned]})
+    except ClbenchError as error:
+        raise ClbenchError(f"{scenario.card}: {error}") from None
 
 
-@cache
-def _read(path: Path) -> Card:
-    return read_toml(path, Card)
+def _require_installed(combination: str) -> None:
+    """A misspelt name would match no run, and so give the defaults in silence."""
+    registered = plugins.registered("strategy")
+    for name in components(combination):
+        if ":" not in name and name not in registered:
+            raise unknown("strategy", name, registered)
+        # A class is looked for only in a module that is in use, as others may be slow or absent.
+        family = name.partition(":")[0]
+        module = registered[family][0].module if family in registered else family
+        if ":" in name and module in sys.modules:
+            plugins.load("strategy", name)
+
+
+def _typed(entry: Tuned, scenario: type[Scenario]) -> Tuned:
+    """Check `when` against the settings of the scenario and of the entry's own strategies."""
+    owners = {name.rpartition(":")[2]: name for name in components(entry.strategy)}
+    when = {}
+    for key, value in entry.when.items():
+        prefix, _, name = key.rpartition(".")
+        if prefix and prefix not in owners:
+            raise ClbenchError(f"`when` names {key}, and {entry.strategy} has no {prefix}.")
+        plugin = plugins.load("strategy", owners[prefix]) if prefix else scenario
+        if name not in settings.options(plugin):
+            raise unknown("setting in `when`", name, settings.options(plugin))
+        when[key] = settings.validate(plugin, name, value, key)
+    return entry.model_copy(update={"when": when})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from clbench.config import plugins
-from clbench.config.card import card_of, components
+from clbench.config.card import Tuned, card_of, components
 from clbench.core import settings
 from clbench.core.scenario import Scenario
 from clbench.core.strategy import Strategy
@@ -15,6 +15,8 @@ from clbench.errors import ClbenchError, Refused, unknown
 
 ScenarioLike = str | Scenario | type[Scenario]
 StrategyLike = str | Strategy | type[Strategy] | Sequence[str | Strategy | type[Strategy]]
+
+_USERS_OWN = "set by the user"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Spec:
     seed: int = 0
     tasks: int | None = None
     tuning: str | None = None
-    """Where this very combination's strengths come from; None for untuned defaults."""
+    """Where this very combination's strengths come from, under this protocol; None if untuned."""
 
     @property
     def strategy_name(self) -> str:
@@ -46,6 +48,11 @@ class Spec:
     @property
     def untuned(self) -> bool:
         return bool(self.grids()) and not self.tuning
+
+    def tuning_on(self, stream_length: int) -> str | None:
+        """Shipped strengths are tuned for the whole stream, and a part of it may want others."""
+        shortened = self.tasks is not None and self.tasks < stream_length
+        return None if shortened and self.tuning != _USERS_OWN else self.tuning
 
     def config(self, only: str | None = None) -> dict[str, Any]:
         """Return settings under their `--set` names: all, or the "identity" or "protocol" ones."""
@@ -126,8 +133,7 @@ class Resolver:
         tuned = self.validated({k: v for entry in entries for k, v in entry.values.items()})
         # An instance already says what its values are.
         tuned = {k: v for k, v in tuned.items() if isinstance(self.parts[self.keys[k][0]], type)}
-        shipped = self.validated(start) | tuned
-        chosen = shipped | asked
+        chosen = self.validated(start) | tuned | asked
         if missing := self.keys.keys() - chosen.keys():
             raise ClbenchError(f"{min(missing)} has no default. Give it with --set.")
         built = {
@@ -135,13 +141,30 @@ class Resolver:
             for prefix, plugin in self.parts.items()
         }
         strategies = {name: built[f"{prefix_of(name)}."] for name in self.strategies}
-        exact = [e.source for e in entries if components(e.strategy) == set(strategies)]
-        tuning = (exact[-1] or None) if exact else None
-        spec = Spec(self.scenario_name, built[""], strategies, seed, tasks, tuning)
+        spec = Spec(self.scenario_name, built[""], strategies, seed, tasks)
         _require_compatible(spec)
-        if any(chosen[key] != shipped.get(key) for key in spec.grids()):
-            return replace(spec, tuning="set by the user")
-        return spec
+        return replace(spec, tuning=self._tuning(entries, chosen, asked))
+
+    def _tuning(
+        self, entries: Sequence[Tuned], chosen: Mapping[str, Any], asked: Mapping[str, Any]
+    ) -> str | None:
+        """Return the card's source only for the very protocol and strengths that it speaks of."""
+        exact = [entry for entry in entries if components(entry.strategy) == set(self.strategies)]
+        usual = {
+            prefix + name: value
+            for prefix, plugin in self.parts.items()
+            for name, value in settings.defaults(_class(plugin)).items()
+        }
+        usual |= {key: value for entry in entries for key, value in entry.values.items()}
+        usual |= exact[-1].when if exact else {}
+        declared = {k: settings.options(self.parts[p])[name] for k, (p, name) in self.keys.items()}
+        # Strengths are tuned on validation data in order to be used on test data.
+        bearing = {k for k, own in declared.items() if own.protocol or own.grid} - {"score_on"}
+        usual = self.validated({key: usual[key] for key in bearing & usual.keys()})
+        changed = {key for key in bearing if chosen[key] != usual.get(key)}
+        if exact and exact[-1].source and not changed:
+            return exact[-1].source
+        return _USERS_OWN if any(declared[key].grid for key in {*changed, *asked}) else None
 
     def validated(self, given: Mapping[str, Any]) -> dict[str, Any]:
         found = {}

@@ -17,6 +17,15 @@ from clbench.errors import ClbenchError
 Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
 
+class Searched(BaseModel):
+    """How `clbench tune` found a block's values. It changes no run."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    settings: list[str] = []
+    tasks: PositiveInt | None = None
+
+
 class Block(BaseModel):
     """One cross. Whatever it leaves out comes from the top of the file."""
 
@@ -27,6 +36,7 @@ class Block(BaseModel):
     seeds: PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)] | None = None
     tasks: PositiveInt | None = None
     set: dict[str, Any] = {}
+    searched: Searched | None = None
 
 
 class Study(Block):
@@ -57,8 +67,8 @@ def expand(study: Study, given: Block) -> list[Spec]:
         for scenario, strategy in itertools.product(scenarios, strategies):
             pair = Resolver(scenario, strategy)
             known.update(pair.keys)
-            if scenario in (given.scenarios or [scenario]) and is_selected(
-                strategy, given.strategies
+            if scenario in (given.scenarios or [scenario]) and (
+                strategies is given.strategies or is_selected(strategy, given.strategies)
             ):
                 own = [
                     pair.resolve(v, 0, tasks) for v in _sweep(pair, study.set, block.set, given.set)

@@ -68,6 +68,12 @@ class Scenario(Plugin, ABC):
 
     card: ClassVar[Path | None] = None
     """A TOML file with this scenario's tuned values and published numbers."""
+    method_settings: ClassVar[tuple[str, ...]] = (
+        *("optimizer", "learning_rate", "reset_optimizer", "momentum", "weight_decay", "schedule"),
+        *("network", "backbone", "hidden", "heads", "output_bias", "dropout", "input_dropout"),
+    )
+    """What each method may choose for itself: its optimiser and its network. A report shows these
+    beside the method. The rest of the protocol is the problem, which a table's methods share."""
 
     @abstractmethod
     def curriculum(self, streams: Streams, data_dir: Path) -> Curriculum:
