@@ -2,7 +2,9 @@
 
 import csv
 import json
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +13,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clbench.errors import ClbenchError
+from clbench.errors import ClbenchError, unknown
 from clbench.files import write_atomically
+from clbench.results import schema
+from clbench.results.matrices import ROW_LABEL, Cells, checksum, read_csv, to_csv
+from clbench.results.matrices import as_text as as_text
 from clbench.results.metrics import curve_area, metrics
+from clbench.results.schema import FORMAT
 
-FORMAT = 1
-
-_REQUIRED = ("scenario", "strategy", "seed", "status", "config", "metrics", "tasks", "order")
+_WAY_OUT = "Restore it from a copy, or delete it and the run's command makes it again."
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,6 +30,9 @@ class Result:
 
     folder: Path
     record: dict[str, Any]
+    """Its keys and their types are in `clbench.results.schema.Record`."""
+    _longer: "Result | None" = field(default=None, compare=False)
+    """The run that this is the start of."""
 
     @property
     def scenario(self) -> str:
@@ -84,16 +91,40 @@ class Result:
 
     def measure(self, name: str | None) -> pd.DataFrame:
         """Return the matrix of any measure in `record["measures"]`."""
-        path = self.folder / matrix_file(self.record["measures"], name)
-        tasks = self.record["tasks"]
+        return frame(self._cells(name or self.record["measures"][0]), self.record["tasks"])
+
+    def _cells(self, name: str) -> Cells:
+        tasks, measures = self.record["tasks"], self.record["measures"]
+        if self._longer:
+            return self._longer._cells(name)[: self.visits, : len(tasks)]
+        if name not in measures:
+            raise unknown("measure", name, measures)
+        path = self.folder / matrix_file(measures, name)
         try:
-            with path.open(encoding="utf-8", newline="") as file:
-                _, *rows = csv.reader(file)
-            # After a kill, this file can be a row ahead of run.json.
-            cells = [[float(cell or "nan") for cell in row[1 : len(tasks) + 1]] for row in rows]
-            return frame(np.reshape(cells[: self.visits], (self.visits, len(tasks))), tasks)
-        except (OSError, ValueError) as error:
-            raise ClbenchError(f"Can't read {path}: {error}") from None
+            cells, ahead = read_csv(path, self.visits, tasks)
+            if self.complete and not ahead and not self._matches(name, cells):
+                raise ValueError("its scores aren't those that run.json was made from")
+        except OSError as error:
+            raise ClbenchError(f"Can't read {path}: {error.strerror}.") from None
+        except (ValueError, csv.Error) as error:
+            raise ClbenchError(f"{path} is damaged: {error}. {_WAY_OUT}") from None
+        return cells
+
+    def _matches(self, name: str, cells: Cells) -> bool:
+        if (expected := self.record.get("checksums", {}).get(name)) is not None:
+            return math.isclose(checksum(cells), expected, rel_tol=1e-9, abs_tol=1e-5)
+        # Older records have only the last row's average to go by.
+        main = name == self.record["measures"][0]
+        expected = self.metrics.get("average_accuracy" if main else f"average_{name}")
+        return expected is None or math.isclose(
+            cells[-1, np.unique(self.record["order"])].mean(), expected, abs_tol=1e-6
+        )
+
+    def check(self) -> None:
+        """Raise if a matrix is damaged."""
+        self.matrix  # noqa: B018
+        for name in self.record["measures"][1:]:
+            self._cells(name)
 
     def first(self, visits: int) -> "Result":
         """Return the result as it was after its first visits. Timings stay the whole run's."""
@@ -110,8 +141,8 @@ class Result:
             "curves": curves,
         }
         shorter["untrained"] = self.record["untrained"][: len(tasks)]
-        result = replace(self, record=self.record | shorter)
-        matrices = {name: result.measure(name).to_numpy() for name in self.record["measures"]}
+        result = replace(self, record=self.record | shorter, _longer=self)
+        matrices = {name: result._cells(name) for name in self.record["measures"]}
         result.record["metrics"] = summarise(matrices, result.record)
         return result
 
@@ -121,19 +152,14 @@ class Result:
 
 
 def frame(cells: Any, tasks: list[str]) -> pd.DataFrame:
-    return pd.DataFrame(cells, pd.RangeIndex(1, len(cells) + 1, name="after_task"), tasks)
+    return pd.DataFrame(cells, pd.RangeIndex(1, len(cells) + 1, name=ROW_LABEL), tasks, copy=False)
 
 
 def matrix_file(measures: list[str], name: str | None) -> str:
     return "matrix.csv" if name is None or name == measures[0] else f"matrix-{name}.csv"
 
 
-def as_text(cell: str) -> str:
-    """Stop a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
-
-
-def summarise(matrices: dict[str, Any], record: dict[str, Any]) -> dict[str, float | None]:
+def summarise(matrices: dict[str, Any], record: Mapping[str, Any]) -> dict[str, float | None]:
     """Return the standard metrics of the first measure, and the average of each other one."""
     main, *others = (metrics(m, record["order"], record["untrained"]) for m in matrices.values())
     for name, found in zip(list(matrices)[1:], others, strict=True):
@@ -143,12 +169,14 @@ def summarise(matrices: dict[str, Any], record: dict[str, Any]) -> dict[str, flo
     return main
 
 
-def write(folder: Path, record: dict[str, Any], matrices: dict[str, Any]) -> Result:
+def write(folder: Path, record: Mapping[str, Any], matrices: dict[str, Any]) -> Result:
     """Write `run.json` last, so that it never claims more than the matrices hold."""
-    for name, cells in matrices.items():
-        table = frame(cells, [as_text(task) for task in record["tasks"]])
+    record = dict(record)
+    for name, given in matrices.items():
+        cells = np.asarray(given, float)
         path = folder / matrix_file(record["measures"], name)
-        write_atomically(path, table.to_csv(lineterminator="\n"))
+        write_atomically(path, to_csv(cells, record["tasks"]))
+        record["checksums"] = record.get("checksums", {}) | {name: checksum(cells)}
     write_atomically(folder / "run.json", json.dumps(record, indent=1, allow_nan=False) + "\n")
     return Result(folder, record)
 
@@ -157,23 +185,44 @@ def read(folder: Path) -> Result:
     path = folder / "run.json"
     try:
         record = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise ClbenchError(f"Can't read {path}: {error}") from None
+    except OSError as error:
+        raise ClbenchError(f"Can't read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise ClbenchError(f"{path} is damaged: {error}. {_WAY_OUT}") from None
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
-        raise ClbenchError(f"{path} isn't a clbench result.")
+        raise ClbenchError(f"{path} isn't a clbench result. Move it away.")
     if record["format"] > FORMAT:
         raise ClbenchError(f"{path} is from a newer clbench. Upgrade to read it.")
-    if missing := [key for key in _REQUIRED if key not in record]:
-        raise ClbenchError(f"{path} is damaged: it has no {missing[0]!r}.")
+    if problem := schema.problem(record):
+        raise ClbenchError(f"{path} is damaged: {problem}. {_WAY_OUT}")
     return Result(folder, record)
 
 
-def load_all(folder: str | Path) -> list[Result]:
-    """Read every run in or below a folder."""
-    root = Path(folder).expanduser()
+def folders(root: str | Path) -> list[Path]:
+    """Return the folder of every run in or below one."""
+    root = Path(root).expanduser()
     if not (paths := sorted(root.rglob("run.json"))):
         raise ClbenchError(f"There are no runs in {root}: it holds no run.json.")
-    return [read(path.parent) for path in paths]
+    return [path.parent for path in paths]
+
+
+def load_all(
+    folder: str | Path, skip: Callable[[ClbenchError], object] | None = None
+) -> list[Result]:
+    """Read every run in or below a folder.
+
+    With `skip`, a foreign or damaged run is left out, and `skip` gets the reason.
+    """
+    if not skip:
+        return [read(own) for own in folders(folder)]
+    found = []
+    for own in folders(folder):
+        try:
+            (result := read(own)).check()
+            found.append(result)
+        except ClbenchError as error:
+            skip(error)
+    return found
 
 
 def load(folder: str | Path) -> Result | list[Result]:

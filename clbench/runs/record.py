@@ -8,6 +8,7 @@ import numpy as np
 from clbench import results
 from clbench.core.numerics import NUMERICS
 from clbench.results.metrics import NAMES
+from clbench.results.schema import FORMAT
 from clbench.runs.evaluator import Evaluator
 
 
@@ -21,12 +22,12 @@ def describe(
     matrices = history.matrices(order) or {"accuracy": np.empty((0, 0))}
     strategies = spec.strategies.values()
     record: dict[str, Any] = {
-        "format": results.FORMAT,
+        "format": FORMAT,
         "scenario": spec.scenario_name,
         "strategy": spec.strategy_name,
         "seed": spec.seed,
         "status": status,
-        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "date": datetime.now(UTC).isoformat(timespec="milliseconds"),
         "numerics": NUMERICS,
         "error": None,
         "setting": spec.scenario.setting,
@@ -34,7 +35,7 @@ def describe(
         "timing": dict(history.timing),
         "config": spec.config(),
         "protocol": sorted(spec.config("protocol")),
-        "tuning": spec.tuning,
+        "tuning": spec.tuning_on(len(run.order)),
         "uses_task_ids": any(s.needs_task_ids for s in strategies) or any(run.model.heads),
         "sees_all_tasks": any(s.sees_all_tasks for s in strategies),
         "resumable": all(s.resumable for s in strategies),
