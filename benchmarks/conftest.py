@@ -1,7 +1,5 @@
 """Each benchmark times both sides in this one process, and the summary gives their ratios."""
 
-import clbench  # noqa: F401, I001  Before PyTorch, as in the command, so that threads wait alike.
-
 import json
 import platform
 from pathlib import Path

@@ -51,6 +51,8 @@ from .errors import Refused as Refused
 from .errors import require_extra as require_extra
 from .errors import unknown as unknown
 from .files import write_atomically as write_atomically
+from .limits import require_memory as require_memory
+from .locks import locked as locked
 from .results import Result as Result
 from .results import load as load
 from .results import load_all as load_all

@@ -1,5 +1,6 @@
 """The `clbench` command. Each command imports what it needs when it runs, so help is instant."""
 
+import os
 import signal
 import sys
 import traceback
@@ -16,6 +17,10 @@ from clbench.cli.run import run
 from clbench.cli.tune import tune
 from clbench.cli.verify import verify
 from clbench.errors import ClbenchError
+
+# An idle thread stays awake between the operations of a step, but not for the milliseconds of
+# OpenMP's default, with which two processes starve each other.
+_IDLE_SPINS = "5000"
 
 app = typer.Typer(
     help="Cross continual-learning scenarios with strategies, and write accuracy matrices.",
@@ -48,6 +53,8 @@ def _options(
 
 
 def main() -> None:
+    if "torch" not in sys.modules:  # OpenMP reads this as PyTorch loads.
+        os.environ.setdefault("GOMP_SPINCOUNT", _IDLE_SPINS)
     signal.signal(signal.SIGTERM, _stop)
     signal.signal(signal.SIGINT, _stop)
     try:

@@ -1,5 +1,9 @@
 """Options that several commands share."""
 
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -34,3 +38,16 @@ def parse_settings(pairs: list[str] | None) -> dict[str, str]:
             raise ClbenchError(f"--set takes NAME=VALUE, such as steps=500, and got {pair!r}.")
         found[name.strip()] = value.strip()
     return found
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Keep the garbage collector off what libraries define: a quarter of their time to load."""
+    modules = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules:
+            gc.freeze()
+        gc.enable()

@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from clbench.cli import options
 from clbench.errors import ClbenchError
+from clbench.limits import require_runs
 
 
 def run(
@@ -39,11 +40,10 @@ def run(
     if not studies and not (scenario and strategy):
         raise ClbenchError("Give --scenario and --strategy, or a study file. See `clbench list`.")
     given = options.parse_settings(settings)
+    require_runs(seeds or 1)
 
-    from clbench.config import study
-    from clbench.runs.execution import Execution
-    from clbench.runs.launch import launch
-    from clbench.tools.report import display
+    with options.quick_imports():
+        from clbench.config import study
 
     block = study.Block(
         scenarios=scenario or [],
@@ -54,6 +54,12 @@ def run(
     )
     from_files = [spec for path in studies or () for spec in study.read_study(path, block)]
     specs = study.distinct(from_files) or study.expand(study.Study(), block)
+
+    with options.quick_imports():
+        from clbench.runs.execution import Execution
+        from clbench.runs.launch import launch
+        from clbench.tools.report import display
+
     if dry_run:
         display.show_states(specs, Execution.choose(out, data_dir, "cpu", keep_model=keep_model))
         return

@@ -1,9 +1,10 @@
 """A study: scenarios x strategies x seeds x lists of values, from a TOML file."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from clbench.config.card import components
 from clbench.config.spec import Resolver, Spec, prefix_of, require_known
 from clbench.config.toml_files import read_toml
 from clbench.errors import ClbenchError
+from clbench.limits import require_runs
 
 Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
@@ -56,7 +58,7 @@ def expand(study: Study, given: Block) -> list[Spec]:
 
     `given` is the command line. Its values win, and its names select among the study's.
     """
-    specs, everywhere = [], set[str]()
+    crosses, everywhere = [], set[str]()
     for block in study.runs or [Block()]:
         scenarios = block.scenarios or study.scenarios or given.scenarios
         strategies = block.strategies or study.strategies or given.strategies
@@ -70,17 +72,35 @@ def expand(study: Study, given: Block) -> list[Spec]:
             if scenario in (given.scenarios or [scenario]) and (
                 strategies is given.strategies or is_selected(strategy, given.strategies)
             ):
-                own = [
-                    pair.resolve(v, 0, tasks) for v in _sweep(pair, study.set, block.set, given.set)
-                ]
-                numbers = seeds if isinstance(seeds, list) else range(seeds)
-                specs += [replace(spec, seed=seed) for spec in own for seed in numbers]
+                lists = _swept(pair, study.set, block.set, given.set)
+                crosses.append(_Cross(pair, lists, seeds, tasks))
         require_known(dict(_flat(block.set, known)), known)
         everywhere |= known
     require_known(dict(_flat(study.set | given.set, everywhere)), everywhere)
-    if not specs:
+    if not crosses:
         raise ClbenchError("It has no run of that --scenario and --strategy.")
-    return distinct(specs)
+    require_runs(sum(cross.size() for cross in crosses))
+    return distinct([spec for cross in crosses for spec in cross.specs()])
+
+
+@dataclass(frozen=True)
+class _Cross:
+    """One scenario and strategy, under every combination of the listed values and every seed."""
+
+    pair: Resolver
+    lists: dict[str, list[Any]]
+    seeds: int | list[int]
+    tasks: int | None
+
+    def size(self) -> int:
+        seeds = len(self.seeds) if isinstance(self.seeds, list) else self.seeds
+        return seeds * math.prod(map(len, self.lists.values()))
+
+    def specs(self) -> Iterator[Spec]:
+        for values in itertools.product(*self.lists.values()):
+            spec = self.pair.resolve(dict(zip(self.lists, values, strict=True)), 0, self.tasks)
+            for seed in self.seeds if isinstance(self.seeds, list) else range(self.seeds):
+                yield replace(spec, seed=seed)
 
 
 def is_selected(strategy: str, wanted: Sequence[str]) -> bool:
@@ -91,8 +111,8 @@ def distinct(specs: Sequence[Spec]) -> list[Spec]:
     return list({(spec.key, spec.seed, spec.tasks): spec for spec in specs}.values())
 
 
-def _sweep(pair: Resolver, *tables: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Cross the lists of values. A list is one value only for a setting that takes a list."""
+def _swept(pair: Resolver, *tables: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Return each setting's values. A list is one value only for a setting that takes a list."""
     lists = {}
     for key, value in (item for table in tables for item in _flat(table, set(pair.keys))):
         if not pair.key(key):
@@ -102,7 +122,7 @@ def _sweep(pair: Resolver, *tables: Mapping[str, Any]) -> list[dict[str, Any]]:
         lists[prefix_of(key)] = value if isinstance(value, list) else [value]
         with suppress(ClbenchError):
             lists[prefix_of(key)] = list(pair.validated({key: value}).values())
-    return [dict(zip(lists, v, strict=True)) for v in itertools.product(*lists.values())]
+    return lists
 
 
 def _flat(table: Mapping[str, Any], known: set[str], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -7,7 +7,9 @@ import shutil
 import sys
 import tempfile
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
@@ -18,6 +20,7 @@ from clbench.errors import MissingData
 from clbench.files import unwritable
 
 _TIMEOUT_SECONDS = 20
+_may_download = ContextVar("may_download", default=True)
 
 
 def fingerprint(*tensors: Tensor) -> str:
@@ -40,11 +43,22 @@ def cache_dir(data_dir: Path) -> Path:
     return folder
 
 
+@contextmanager
+def without_downloads() -> Iterator[None]:
+    token = _may_download.set(False)
+    try:
+        yield
+    finally:
+        _may_download.reset(token)
+
+
 def download(urls: Sequence[str], md5: str, target: Path) -> None:
     """Fetch a file from the first mirror whose copy has the checksum. Leave nothing partial.
 
     CLBENCH_MIRROR, a list of base addresses separated by spaces, replaces `urls`.
     """
+    if not _may_download.get():
+        raise MissingData("a dry run downloads nothing")
     if mirrors := os.environ.get("CLBENCH_MIRROR", "").split():
         urls = [f"{mirror.rstrip('/')}/{target.name}" for mirror in mirrors]
     problem = "there is no mirror"

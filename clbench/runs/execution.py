@@ -14,6 +14,7 @@ import torch
 
 from clbench.engine.cpu.process import thread_count, tuned_process
 from clbench.errors import ClbenchError, require_extra, unknown
+from clbench.limits import MOST_THREADS
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Execution:
             raise unknown("engine", engine, ("auto", "reference"))
         if device not in ("auto", "cpu", "cuda"):
             raise unknown("device", device, ("auto", "cpu", "cuda"))
+        if threads is not None and not 1 <= threads <= MOST_THREADS:
+            raise ClbenchError(f"The number of threads must be from 1 to {MOST_THREADS:,}.")
         if device == "cuda" and not torch.cuda.is_available():
             raise ClbenchError("PyTorch finds no CUDA device here. Use --device cpu.")
         if device == "auto":
@@ -55,11 +58,10 @@ class Execution:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
+        """Set the process up for training, and afterwards leave it as the caller had it."""
         tuning = nullcontext() if self.engine == "reference" else tuned_process()
-        if self.device.type == "cuda":
-            torch.backends.cudnn.deterministic = True  # Exact resume needs it.
-            torch.cuda.set_device(self.device.index or torch.cuda.current_device())
-        with thread_count(self.threads), tuning:
+        gpu = _using_gpu(self.device) if self.device.type == "cuda" else nullcontext()
+        with thread_count(self.threads), tuning, gpu:
             yield
 
     def describe(self) -> dict[str, Any]:
@@ -79,3 +81,15 @@ class Execution:
             "versions": {"python": platform.python_version()}
             | {name: version(name) for name in ("clbench", "torch", "numpy", "numba")},
         }
+
+
+@contextmanager
+def _using_gpu(device: torch.device) -> Iterator[None]:
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
+    cudnn.deterministic, cudnn.benchmark = True, False  # Exact resume needs both.
+    try:
+        with torch.cuda.device(device):
+            yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = before

@@ -4,10 +4,8 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
-
-import filelock
 
 from clbench import results
 from clbench.config.spec import Spec, prefix_of
@@ -16,7 +14,8 @@ from clbench.core.streams import Streams
 from clbench.engine.driver import alone
 from clbench.engine.work import Course
 from clbench.errors import ClbenchError, Diverged
-from clbench.files import path_safe, unwritable
+from clbench.files import path_safe
+from clbench.locks import locked
 from clbench.results import Result
 from clbench.runs import checkpoint
 from clbench.runs.evaluator import Evaluator
@@ -27,6 +26,8 @@ from clbench.runs.memory import explained_exhaustion
 from clbench.runs.record import describe
 from clbench.ui.progress import Progress
 
+LOCK = ".lock"
+
 
 class Job:
     """Making one reads the scenario's data, which is part of the run's identity."""
@@ -34,7 +35,7 @@ class Job:
     def __init__(self, spec: Spec, execution: Execution) -> None:
         self.spec, self.execution = spec, execution
         streams = Streams(spec.seed, execution.device)
-        with streams.globally("curriculum"):
+        with streams.globally("curriculum"), explained_exhaustion(spec.label):
             self.curriculum = spec.scenario.curriculum(streams, execution.data_dir)
         available = len(self.curriculum.order)
         self.visits = min(spec.tasks or available, available)
@@ -100,22 +101,9 @@ class Job:
         with self.lock(progress), explained_exhaustion(self.spec.label):
             return self.stored() or (yield from self._training(progress))
 
-    @contextmanager
-    def lock(self, progress: Progress) -> Iterator[None]:
-        lock = filelock.FileLock(self.folder / ".lock")
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(blocking=False)
-            except filelock.Timeout:
-                progress.message(f"{self.spec.label}: waiting for another process that runs it")
-                lock.acquire()
-        except OSError as error:
-            raise unwritable(self.folder, error) from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def lock(self, progress: Progress) -> AbstractContextManager[None]:
+        waiting = f"{self.spec.label}: waiting for another process that runs it"
+        return locked(self.folder / LOCK, lambda: progress.message(waiting))
 
     def _training(self, progress: Progress) -> Course[Result]:
         evaluator = self._resumed_evaluator(progress)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import psutil
 import torch
 from torch import nn
 
 from clbench.errors import ClbenchError, Refused
+from clbench.limits import memory_limit
 
 # The model, its untrained copy, and a checkpoint on its way to the disk, twice.
 _COPIES_OF_ALL = 4
@@ -24,7 +24,7 @@ def require_room(
     if device.type == "cuda":
         room = torch.cuda.get_device_properties(device).total_memory
     else:
-        room = psutil.virtual_memory().total
+        room = memory_limit()
     if needed > room:
         raise Refused(
             f"{run} needs about {needed / 1e9:,.0f} GB for {total:,} parameters, and the "
@@ -50,4 +50,6 @@ def explained_exhaustion(run: str) -> Iterator[None]:
         exhausted = isinstance(error, MemoryError | torch.OutOfMemoryError)
         if not (exhausted or "can't allocate memory" in str(error)):
             raise
-        raise ClbenchError(f"{run} ran out of memory. Use a smaller batch or network.") from None
+        raise ClbenchError(
+            f"{run} ran out of memory. Use a smaller batch, network or data set."
+        ) from None

@@ -1,6 +1,7 @@
 """How the CPU kernels are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -11,12 +12,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use, and cache on disk.
+    """Compile on first use, and cache on disk if possible.
 
     Without fast-math every version of a kernel rounds alike, so a term of zero changes no bit.
     NumPy's error model leaves out the checks on division that would prevent vectorising.
     """
-    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    with suppress(RuntimeError):  # No folder is writable, as in a container run as a user.
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import filelock
 import numpy as np
 import torch
 from torch import Tensor
 
-from clbench import ClbenchError, MissingData, cache_dir, write_atomically
+from clbench import ClbenchError, MissingData, cache_dir, locked, write_atomically
 from clbench_scenarios.datasets.arrays import read_arrays
 
 OFFICIAL_SIZES = {"train": 1_281_167, "val": 50_000}
@@ -41,7 +40,7 @@ def imagenet32(root: Path, split: Literal["train", "val"], data_dir: Path) -> Im
     key = hashlib.sha256(json.dumps(stamps).encode()).hexdigest()[:12]
     pixels = cache_dir(data_dir) / f"imagenet32-{split}-{key}.bytes"
     index = pixels.with_suffix(".json")
-    with filelock.FileLock(pixels.with_suffix(".lock")):
+    with locked(pixels.with_suffix(".lock")):
         if not (index.exists() and pixels.exists()):
             # The index is written last: without it, the pixels count as unfinished.
             index.unlink(missing_ok=True)

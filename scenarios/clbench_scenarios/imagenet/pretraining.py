@@ -5,14 +5,13 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-import filelock
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from clbench import Adam, ClbenchError, Context, Examples, Streams, write_atomically
+from clbench import Adam, ClbenchError, Context, Examples, Streams, locked, write_atomically
 from clbench_scenarios.imagenet.trunk import DROPOUT, OnTrunk, new_trunk
 
 _HIDDEN = 2000
@@ -57,7 +56,7 @@ def pretrained_trunk(
     path: Path, examples: Callable[[], Examples], steps: int, batch_size: int, device: torch.device
 ) -> nn.Sequential:
     """Return the trunk stored at `path`, after training it if it isn't there."""
-    with filelock.FileLock(path.with_suffix(".lock")):
+    with locked(path.with_suffix(".lock")):
         if not path.exists():
             progress = path.with_suffix(".resume")
             trunk = _train(examples(), steps, batch_size, Streams(0, device), progress)
