@@ -159,7 +159,7 @@ def test_a_broken_plugin_affects_only_itself(cli, third_party):
     ended = cli(f"run {TINY} --strategy faulty --strategy si")
     assert 'theirs.py", line 4, in terms' in ended.err
     assert [result.status for result in clbench.load("results")] == ["failed", "finished"]
-    assert cli("verify --from results").code == 0
+    assert "Nothing was compared" in cli("verify --from results").out
 
 
 def test_a_strength_that_the_user_sets_is_recorded_as_theirs(cli):

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
+from made_up import copy_of
 
 import clbench
 from clbench.config import plugins
@@ -115,14 +116,15 @@ def test_a_broken_method_goes_red_and_drifts(cli, monkeypatch, sabotage):
 def test_stored_runs_are_judged_only_under_the_published_protocol(cli):
     cli(f"{RUN} --set steps=5")
     ended = cli(f"{VERIFY} --from results")
-    assert ended.code == 0
+    assert ended.code == 1
     assert "changed protocol, such as steps=5" in ended.out
-    assert cli(f"{VERIFY} --from results --strict").code == 1
+    assert "Nothing was compared" in ended.out
     cli(f"{RUN} --seeds 2")
     assert line_of(cli(f"{VERIFY} --from results"), "xdg+si").split()[-2:] == ["2", "reproduced"]
+    assert [cli(f"{VERIFY} --from results {flag}").code for flag in ("", "--strict")] == [0, 1]
     cli(f"{RUN} --set si.c=0")
     ended = cli(f"{VERIFY} --from results --strategy si+xdg")
-    assert (ended.code, ended.out.splitlines()[-1]) == (1, "1 below, 1 reproduced; 1 failing.")
+    assert (ended.code, ended.out.splitlines()[-1]) == (1, "1 reproduced, 1 below; 1 failing.")
 
 
 def test_other_data_is_never_compared(cli):
@@ -132,9 +134,22 @@ def test_other_data_is_never_compared(cli):
 
 def test_missing_data_reads_as_not_run(cli):
     ended = cli("verify --scenario split-mnist --data-dir nothing")
-    assert ended.code == 0
+    assert ended.code == 1
     assert "MNIST is missing" in ended.out
-    assert cli("verify --scenario split-mnist --data-dir nothing --strict").code == 1
+    assert "0 failing. Nothing was compared." in ended.out
+
+
+def test_the_date_decides_between_versions_and_their_seeds_are_never_pooled(cli):
+    cli(f"{RUN} --seeds 2")
+    for run in clbench.load("results"):
+        copy_of(run, f"old{run.seed}", 0.1, date="2020-01-01T00:00:00+00:00", numerics=0)
+    copy_of(run, "old2", 0.1, date="2020-01-01T00:00:00+00:00", numerics=0, seed=2)
+    Path("results/foreign").mkdir()
+    Path("results/foreign/run.json").write_text("{}")
+    ended = cli(f"{VERIFY} --from results")
+    assert line_of(ended, "xdg+si").split()[-2:] == ["2", "reproduced"]
+    assert (ended.code, "foreign" in ended.out) == (0, True)
+    assert cli(f"{VERIFY} --from results --strategy xdg+si --strict").code == 1
 
 
 ROW = {"strategy": "si", "after_tasks": 1, "percent": 90, "source": "", "reason": ""}
@@ -155,6 +170,21 @@ ROW = {"strategy": "si", "after_tasks": 1, "percent": 90, "source": "", "reason"
 def test_a_miss_on_record_fails_only_if_it_gets_worse(ours, known, expected):
     row = Published(**ROW, tolerance=1, miss=known and {"percent": known, "cause": "why"})
     assert judge(row, [ours - 1, ours + 1])[:2] == expected
+
+
+@pytest.mark.parametrize(
+    ("spread", "percents", "expected"),
+    [
+        ({"sem": 0.99, "runs": 20, "seeds": 10}, [99], ("too few seeds", False, "it needs 10")),
+        ({"sd": 1, "seeds": 3}, [50, 50], ("too few seeds", True, "it needs 3, and is below")),
+        ({"sd": 4.6, "runs": 5}, [79], ("weak evidence", False, "anything from 75 to 100")),
+        ({"sd": 4.6, "runs": 5}, [70], ("below", True, "")),
+        ({"tolerance": 5}, [94], ("reproduced", False, "")),
+    ],
+)
+def test_a_row_says_how_much_it_proves(spread, percents, expected):
+    reading, fails, remark = judge(Published(**ROW, **spread), percents)
+    assert (reading, fails, remark.removesuffix(" would pass")) == expected
 
 
 def test_a_tolerance_follows_the_published_spread():

@@ -51,17 +51,19 @@ def verify(
 
     from clbench.core.source import harness_digest
     from clbench.files import write_atomically
-    from clbench.results import load_all
+    from clbench.tools.stored_runs import gather
     from clbench.tools.verify import output
     from clbench.tools.verify.checks import Verification
     from clbench.tools.verify.verdict import Verdict
     from clbench.ui.terminal import show
 
-    references = load_all(drift) if drift else None
+    folder = stored or drift
+    runs, unread = gather(folder) if folder else ([], [])
+    references = runs if drift else None
     checks = Verification(scenario or [], strategy or [], tier, references, strict=strict)
     drifted: list[Verdict] = []
     if stored:
-        published = checks.of_stored(load_all(stored))
+        published = checks.of_stored(runs)
     else:
         with tempfile.TemporaryDirectory(prefix="clbench-") as scratch:
             # Long tiers must resume, but never from runs that another version of the engine made.
@@ -78,16 +80,21 @@ def verify(
             published, drifted = checks.of_training(seeds, given, choices, jobs)
 
     suites = {"published": published, "reference": drifted}
-    for target, verdicts in suites.items():
-        for table in output.tables(verdicts, target, sources=False):
-            show(*table.for_terminal())
-    show("", *checks.warnings, output.summary(published + drifted))
+    verdicts = published + drifted
+    # The files come first, as a closed pipe ends the printing.
     if markdown:
         tables = [t for name, own in suites.items() for t in output.tables(own, name, sources=True)]
         if missing := checks.not_run(published):
             tables.append(output.commands(missing))
-        write_atomically(markdown, "\n".join(table.markdown() for table in tables))
+        parts = [f"{output.summary(verdicts)}\n", *(table.markdown() for table in tables)]
+        write_atomically(markdown, "\n".join(parts))
     if junit:
         write_atomically(junit, output.junit({name: own for name, own in suites.items() if own}))
-    if any(verdict.fails for verdict in published + drifted):
+    for target, own in suites.items():
+        for table in output.tables(own, target, sources=False):
+            show(*table.for_terminal())
+    show("", *checks.warnings, *unread, output.summary(verdicts))
+    # A run that can't be read might have been a miss.
+    fails = any(verdict.fails for verdict in verdicts) or (strict and bool(unread))
+    if fails or not any(verdict.compared for verdict in verdicts):
         raise Exit(1)

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clbench.config.card import card_of, components
+from clbench.config.stored import installed
 from clbench.core.settings import defaults, options
 from clbench.results import Result
 from clbench.results.metrics import metrics
-from clbench.tools.verify.published import installed_scenario
 from clbench.ui.tables import pairs
 
 
@@ -145,7 +145,7 @@ def _average(method: Method) -> float:
 def _protocol(run: Result) -> dict[str, Any]:
     """A value that the scenario ships for this method belongs to the method, and is shown there."""
     found = {key: run.config[key] for key in run.record["protocol"] if "." not in key}
-    if scenario := installed_scenario(run.scenario):
+    if scenario := installed("scenario", run.scenario):
         usual = {k: v for k, v in defaults(scenario).items() if options(scenario)[k].protocol}
         entries = card_of(scenario).tuned_for(components(run.strategy), run.config)
         shipped = {key: value for entry in entries for key, value in entry.values.items()}

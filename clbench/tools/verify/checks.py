@@ -90,13 +90,14 @@ class Verification:
         return published, drift
 
     def not_run(self, verdicts: Sequence[Verdict]) -> list[rows.Row]:
-        missing = {(v.scenario, v.name) for v in verdicts if v.reading == "not run"}
+        lacking = ("not run", "too few seeds")
+        missing = {(v.scenario, v.name) for v in verdicts if v.reading in lacking}
         return [row for row in self.rows if (row.scenario, row.without_result("").name) in missing]
 
     def _judged(self, row: rows.Row, results: Sequence[Result]) -> list[Verdict]:
         if not self._in_tier(row):
             return [row.without_result(f"in the {row.published.tier} tier")]
         return [
-            replace(verdict, fails=self.strict) if verdict.reading == "not run" else verdict
+            replace(verdict, fails=True) if self.strict and not verdict.compared else verdict
             for verdict in rows.verdicts(row, results)
         ]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from clbench.config.card import Drift
 from clbench.config.spec import Resolver, Spec
 from clbench.results import Result
+from clbench.tools.stored_runs import one_per_seed, versions
 from clbench.tools.verify.published import differences, is_run_of
 from clbench.tools.verify.verdict import Verdict, reading_of
 from clbench.ui.tables import pairs
@@ -24,13 +25,16 @@ class DriftCheck:
         return resolver.resolve(self.drift.settings, tasks=self.drift.tasks)
 
     def _matching(self, results: Sequence[Result], data: str | None) -> list[Result]:
-        return [
-            result.first(self.drift.tasks)
-            for result in sorted(results, key=lambda result: result.seed)
+        """Return the newest version's runs of this protocol, by seed."""
+        found = [
+            result
+            for result in results
             if is_run_of(result, self.scenario, self.drift.strategy)
             and result.visits >= self.drift.tasks
             and not differences(result, self._expected(), data)
         ]
+        latest = one_per_seed(versions(found)[0]) if found else []
+        return [result.first(self.drift.tasks) for result in latest]
 
     def spec(self) -> Spec | None:
         """Return the run to retrain: today's defaults, with the reference's seed."""

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import get_args
 from xml.etree import ElementTree
 
 from clbench.tools.verify.rows import Row
-from clbench.tools.verify.verdict import Verdict
+from clbench.tools.verify.verdict import Reading, Verdict
 from clbench.ui.tables import Table
 
 _WORDS = ("strategy", "settings", "reads", "remark", "source")
@@ -54,12 +55,13 @@ def commands(rows: Sequence[Row]) -> Table:
 
 def summary(verdicts: Sequence[Verdict]) -> str:
     counts = Counter(verdict.reading for verdict in verdicts)
-    failing = sum(verdict.fails for verdict in verdicts)
-    return f"{', '.join(f'{n} {reading}' for reading, n in counts.items())}; {failing} failing."
+    readings = ", ".join(f"{counts[name]} {name}" for name in get_args(Reading) if counts[name])
+    line = f"{readings}; {sum(verdict.fails for verdict in verdicts)} failing."
+    return line if any(v.compared for v in verdicts) else f"{line} Nothing was compared."
 
 
 def junit(suites: Mapping[str, Sequence[Verdict]]) -> bytes:
-    """A row that wasn't run is skipped, and so is a miss on record, like an expected failure."""
+    """Only a reproduced row passes. One that proves less is skipped, as is a miss on record."""
     root = ElementTree.Element("testsuites")
     for name, verdicts in suites.items():
         failures = sum(v.fails for v in verdicts)

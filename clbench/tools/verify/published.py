@@ -1,25 +1,21 @@
 """Which published numbers a result may be set beside."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
-from clbench.config import plugins
 from clbench.config.card import Card, Published, card_of, components
 from clbench.config.spec import Resolver, Spec
-from clbench.core.scenario import Scenario
-from clbench.errors import ClbenchError
+from clbench.config.stored import installed
 from clbench.results import Result
 
 
 def differences(result: Result, expected: Spec, data: str | None) -> list[str]:
-    """Return each way in which a run departs from a protocol, or from its data."""
-    # A setting that is newer than the run was, in effect, at its default.
-    stored = expected.config("protocol") | result.config
-    found = [
-        f"{key}={stored[key]}"
-        for key, value in expected.config("protocol").items()
-        if stored[key] != value
-    ]
+    """Return each way in which a run departs from a protocol, or from its data.
+
+    A stored run must be `completed` first, as a setting's neutral value needn't be its default.
+    """
+    protocol = expected.config("protocol")
+    stored = protocol | result.config
+    found = [f"{key}={stored[key]}" for key, value in protocol.items() if stored[key] != value]
     if not found and data and result.record["data"] != data:
         found.append("other data")
     return found + list(result.record["departures"])
@@ -29,17 +25,9 @@ def is_run_of(result: Result, scenario: str, strategy: str) -> bool:
     return result.scenario == scenario and components(result.strategy) == components(strategy)
 
 
-def installed_scenario(name: str) -> type[Scenario] | None:
-    """Return a stored run's scenario, if it is here."""
-    with suppress(ClbenchError):
-        if plugins.is_trusted("scenario", name):
-            return plugins.load("scenario", name)
-    return None
-
-
 def comparable(result: Result) -> Iterator[Published]:
     """Yield the rows that were published under this run's protocol, up to its length."""
-    scenario = installed_scenario(result.scenario)
+    scenario = installed("scenario", result.scenario)
     card = card_of(scenario) if scenario else Card()
     for row in card.published:
         if is_run_of(result, result.scenario, row.strategy) and row.after_tasks <= result.visits:

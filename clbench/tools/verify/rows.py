@@ -13,6 +13,7 @@ from clbench.config.card import Card, Published, Tier, card_of
 from clbench.config.spec import Resolver, Spec
 from clbench.errors import ClbenchError
 from clbench.results import Result
+from clbench.tools.stored_runs import newest, one_per_seed, version_name, versions
 from clbench.tools.verify.published import differences, is_run_of
 from clbench.tools.verify.verdict import Verdict, judge
 from clbench.ui.tables import pairs
@@ -60,28 +61,29 @@ def cards(scenarios: Sequence[str], warnings: list[str]) -> Iterator[tuple[str, 
 
 
 def verdicts(row: Row, results: Sequence[Result]) -> list[Verdict]:
-    """Judge each configuration that has the row's protocol. Strengths are never averaged."""
+    """Judge each configuration that has the row's protocol. Only seeds are averaged."""
     published = row.published
     own = [result for result in results if is_run_of(result, row.scenario, published.strategy)]
     if not own:
         return [row.without_result("no run")]
     expected, remark = row.spec(), ""
     shipped = {key: expected.config()[key] for key in expected.grids()}
-    groups: dict[str, dict[int, Result]] = defaultdict(dict)
-    # Where a seed was run under several versions of the code, the latest stands.
-    for result in sorted(own, key=lambda result: (result.folder / "run.json").stat().st_mtime):
+    groups: dict[str, list[Result]] = defaultdict(list)
+    for result in own:
         if changed := differences(result, expected, row.data):
             remark = remark or f"only runs with a changed protocol, such as {changed[0]}"
         elif result.status == "failed" or _percent(result, published.after_tasks) is not None:
             retuned = {
                 k: result.config[k] for k, v in shipped.items() if result.config.get(k, v) != v
             }
-            groups[json.dumps(retuned)][result.seed] = result
+            groups[json.dumps(retuned)].append(result)
         else:
             remark = f"no run has a full row after task {published.after_tasks}"
-    found = [
-        _verdict(row, json.loads(key), list(by.values())) for key, by in sorted(groups.items())
-    ]
+    found = []
+    for key, runs in sorted(groups.items()):
+        for version in (tied := newest(versions(runs))):
+            code = {"code": version_name(version)} if len(tied) > 1 else {}
+            found.append(_verdict(row, json.loads(key) | code, one_per_seed(version)))
     return found or [row.without_result(remark)]
 
 

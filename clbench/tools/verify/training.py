@@ -27,7 +27,9 @@ def train(
     for key, spec in sorted(longest.items(), key=lambda item: -_size(item[1])):
         resolver = Resolver(spec.scenario_name, spec.strategy_name)
         changes = {prefix_of(name): value for name, value in given.items() if resolver.key(name)}
-        changed = resolver.resolve(spec.config() | changes, spec.seed, spec.tasks)
+        changed = spec
+        if changes:
+            changed = resolver.resolve(spec.config() | changes, spec.seed, spec.tasks)
         try:
             Job(changed, Execution.choose(**choices))
         except MissingData as error:
