@@ -307,7 +307,7 @@ def test_the_actor_critic_loss_worked_by_hand():
 def test_cognitive_runs_record_both_accuracies_under_the_tasks_names(run):
     result = run("xdg+si", "cognitive20", {"steps": 2, "hidden": 10, "batch_size": 4}, tasks=2)
     assert list(result.measure("strict_accuracy")) == list(result.matrix) == ["Go", "RT Go"]
-    task = learner_of("finetune", "cognitive20").run.tasks[16]
+    task = learner_of("finetune", "cognitive20", {"trials": "paper"}).run.tasks[16]
     hasty = task.score(
         lambda x: x[..., :16].sum(1).view(-1, 1, 2, 8).sum(2).expand(-1, 100, -1),
         torch.manual_seed(0),

@@ -1,4 +1,4 @@
-"""The 20 tasks, by family, as the supplement of Masse et al. 2018 describes them."""
+"""The 20 tasks, by family, as the code of Masse et al. 2018 or their supplement has them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +13,7 @@ from clbench_scenarios.cognitive.trials import (
     LOCATIONS,
     NEVER,
     STEP_MS,
+    TRIAL_MS,
     Trials,
     Value,
     constant,
@@ -36,7 +37,8 @@ def go(trials: Trials, *, timing: Literal["cued", "reaction", "delayed"], anti: 
         respond_from = cue_off = trials.one_of((900, 1100, 1500))
     else:
         onset = trials.integer(ONSET, 1400, STEP_MS)
-        trials.show(direction, location, onset, NEVER)
+        offset = TRIAL_MS - STEP_MS if trials.source == "code" else NEVER
+        trials.show(direction, location, onset, offset)
         cue_off = NEVER if timing == "reaction" else 1400
         respond_from = onset if timing == "reaction" else torch.full_like(onset, 1400)
     respond = opposite(direction) if anti else direction
@@ -47,34 +49,42 @@ def decision(
     trials: Trials, *, shown: tuple[int, ...], judged: tuple[int, ...], delayed: bool
 ) -> Batch:
     """Respond toward the stronger of two directions, by their strength at the judged locations."""
-    first = trials.integer(0, DIRECTIONS)
-    second = (first + trials.integer(2, 7)) % DIRECTIONS  # From pi/2 to 3 pi/2 apart.
+    # The two are from pi/2 to 3 pi/2 apart.
+    if delayed and trials.source == "code":
+        first, gap = trials.uniform(0, DIRECTIONS), trials.uniform(2, 6)
+    else:
+        widest = 5 if trials.source == "code" else 6
+        first, gap = trials.integer(0, DIRECTIONS), trials.integer(2, widest + 1)
+    second = (first + gap) % DIRECTIONS
+    first_off: Value
+    second_on: Value
     if delayed:
-        first_off = torch.full_like(first, ONSET + BRIEF)
+        first_off = ONSET + BRIEF
         second_on = first_off + trials.one_of(DELAYS)
         second_off = second_on + BRIEF
     else:
-        second_on = torch.full_like(first, ONSET)
+        second_on = ONSET
         first_off = second_off = ONSET + trials.one_of(DELAYS)
 
     levels = len(DIFFERENCES)
     level = [trials.integer(0, levels) for _ in range(LOCATIONS)]
-    if len(judged) == LOCATIONS:
+    if len(judged) == LOCATIONS and trials.source == "paper":
         # Any level but the one that cancels the first location's, which would leave no answer.
         level[1] = (levels - 1 - level[0] + trials.integer(1, levels)) % levels
     difference = constant(DIFFERENCES, trials.device)[torch.stack(level)]
+    mean = trials.uniform(0.8, 1.2)
     for location in shown:
-        mean = trials.uniform(0.8, 1.2)
         trials.show(first, location, ONSET, first_off, mean + difference[location])
         trials.show(second, location, second_on, second_off, mean - difference[location])
 
     first_is_stronger = torch.stack([difference[location] for location in judged]).sum(0) > 0
-    respond = torch.where(first_is_stronger, first, second)
+    # A tie goes to the second, and a direction between two actions to the nearer.
+    respond = torch.where(first_is_stronger, first, second).round().long() % DIRECTIONS
     return trials.finish(cue_off=second_off, respond=respond, respond_from=second_off)
 
 
 def matching(trials: Trials, *, by: Literal["sample", "category"], anti: bool) -> Batch:
-    """If two stimuli match, as half do, respond toward the second, or away from it."""
+    """Respond or not, by whether two stimuli match, as half do."""
     first, match = trials.integer(0, DIRECTIONS), trials.integer(0, 2) == 1
     if by == "sample":
         second = torch.where(match, first, (first + trials.integer(1, DIRECTIONS)) % DIRECTIONS)
@@ -84,9 +94,13 @@ def matching(trials: Trials, *, by: Literal["sample", "category"], anti: bool) -
         second = size * category + trials.integer(0, size)
     second_on = ONSET + BRIEF + trials.one_of(DELAYS)
     second_off = second_on + BRIEF
-    trials.show(first, trials.integer(0, LOCATIONS), ONSET, ONSET + BRIEF)
-    trials.show(second, trials.integer(0, LOCATIONS), second_on, second_off)
-    respond = torch.where(match, opposite(second) if anti else second, FIXATE)
+    location = trials.integer(0, LOCATIONS)
+    trials.show(first, location, ONSET, ONSET + BRIEF)
+    trials.show(second, location, second_on, second_off)
+    if trials.source == "paper":
+        respond = torch.where(match, opposite(second) if anti else second, FIXATE)
+    else:
+        respond = torch.where(match, FIXATE, second) if anti else torch.where(match, first, FIXATE)
     return trials.finish(cue_off=second_off, respond=respond, respond_from=second_off)
 
 

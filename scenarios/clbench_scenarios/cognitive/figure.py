@@ -15,11 +15,11 @@ def draw_trials(stem: Path) -> None:
         drawing.suptitle("Above, the input units' activity. Below, the target action.")
         grid = drawing.subplots(8, 5, sharex=True, height_ratios=[2, 1] * 4)
         for number, (name, family) in enumerate(TASKS.items()):
-            batch = family(Trials(16, torch.Generator().manual_seed(number)))
+            batch = family(Trials(16, torch.Generator().manual_seed(number), "code"))
             shown = int((batch.y[:, -1] != FIXATE).int().argmax())  # The first with a response.
             row, column = divmod(number, 5)
             inputs, target = grid[2 * row : 2 * row + 2, column]
-            activity = (batch.x[shown] @ tuning()).T
+            activity = (batch.x[shown] @ tuning("code")).T
             inputs.imshow(
                 activity,
                 "Blues",

@@ -103,7 +103,8 @@ class Cognitive20RL(Cognitive20):
     card = Path(__file__).with_name("cognitive20-rl.toml")
 
     def curriculum(self, streams: Streams, data_dir: Path) -> Curriculum:
-        return Curriculum([RewardedTask(*item, self) for item in TASKS.items()], "generated")
+        tasks = [RewardedTask(*item, self.trials, self) for item in TASKS.items()]
+        return Curriculum(tasks, "generated")
 
     def phase(self, task: Task) -> Phase:
         return replace(super().phase(task), until=mastery())

@@ -19,7 +19,7 @@ from clbench import (
     option,
 )
 from clbench_scenarios.cognitive.families import TASKS, Family
-from clbench_scenarios.cognitive.trials import FIXATE, Trials, tuning
+from clbench_scenarios.cognitive.trials import FIXATE, Source, Trials, tuning
 
 SCORED_TRIALS = 2560
 ACTIONS = FIXATE + 1
@@ -32,11 +32,12 @@ class CognitiveTask(Task):
 
     name: str
     family: Family
+    source: Source
 
     static = True
 
     def sample(self, size: int, generator: torch.Generator, predict: Predict) -> Batch:
-        return self.family(Trials(size, generator))
+        return self.family(Trials(size, generator, self.source))
 
     def loss(self, outputs: Tensor, batch: Batch) -> Loss:
         assert batch.mask is not None
@@ -64,12 +65,16 @@ class Cognitive20(Scenario):
     batch_size: int = 256
     optimizer: OptimizerName = "masse-adam"
     hidden: int = option(256, "LSTM cells.", ge=1)
+    trials: Source = option(
+        "code", "Those of the authors' code, or the easier ones of their paper.", neutral="paper"
+    )
 
     card = Path(__file__).with_name("cognitive20.toml")
 
     def curriculum(self, streams: Streams, data_dir: Path) -> Curriculum:
-        return Curriculum([CognitiveTask(*item) for item in TASKS.items()], "generated")
+        tasks = [CognitiveTask(*item, self.trials) for item in TASKS.items()]
+        return Curriculum(tasks, "generated")
 
     def build_network(self, tasks: Sequence[Task]) -> nn.Module:
         critic = tasks[0].rewarded
-        return LSTM(tuning(), self.hidden, ACTIONS, spread=WEIGHT_SPREAD, critic=critic)
+        return LSTM(tuning(self.trials), self.hidden, ACTIONS, spread=WEIGHT_SPREAD, critic=critic)
