@@ -15,7 +15,9 @@ class Optimizer(ABC):
     learning_rate: float
 
     moments: ClassVar[int] = 0
-    """How many running averages, starting at zero, it keeps for each parameter."""
+    """How many running averages it keeps for each parameter."""
+    initial: ClassVar[float] = 0.0
+    """The value at which they start."""
     elementwise: ClassVar[bool] = False
     """True if each element moves by its own gradients alone, and not at all while they are zero."""
 
@@ -64,7 +66,7 @@ class Adam(Optimizer):
 
 @dataclass(frozen=True)
 class RMSProp(Optimizer):
-    """RMSProp in TensorFlow's form, with epsilon inside the square root."""
+    """RMSProp in TensorFlow's form, with epsilon inside the root and a mean square from one."""
 
     decay: float = 0.99
     epsilon: float = 1e-10
@@ -72,6 +74,7 @@ class RMSProp(Optimizer):
     """The learning rate falls linearly, to reach zero after this many steps."""
 
     moments = 1
+    initial = 1.0
     elementwise = True
 
     def change(self, parameter: Tensor, gradient: Tensor, moments: list[Tensor], t: int) -> Tensor:

@@ -34,7 +34,7 @@ class Update:
         self.start = {name: p.detach().clone() for name, p in self.parameters.items()}
         self.edits = [t.gradients for t in terms if isinstance(t, Edit) and t.gradients]
         for name, parameter in self.parameters.items():
-            moments = state.moments.get(name, [0.0] * self.optimizer.moments)
+            moments = state.moments.get(name, [self.optimizer.initial] * self.optimizer.moments)
             state.moments[name] = [torch.zeros_like(parameter).add_(m) for m in moments]
         self.springs: dict[str, tuple[Tensor, Tensor]] = {}
         for term in terms:
