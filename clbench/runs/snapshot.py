@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import sys
 import zlib
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 
 from clbench.core.run import Run
 from clbench.errors import ClbenchError
+from clbench.runs import classes
 
 _SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
@@ -105,10 +105,16 @@ class _Packer:
             return ["sequence", [self.pack(item, path) for item in value], type(value).__name__]
         if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
             flags = flags_of(value) if isinstance(value, nn.Module) else []
-            return ["loadable", self.pack(value.state_dict(), path), _path(value), flags, path]
+            return [
+                "loadable",
+                self.pack(value.state_dict(), path),
+                classes.name_of(value),
+                flags,
+                path,
+            ]
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-            return ["dataclass", self.pack(fields, path), _path(value), path]
+            return ["dataclass", self.pack(fields, path), classes.name_of(value), path]
         raise _unsavable(path, f"is a {type(value).__name__}")
 
 
@@ -166,13 +172,13 @@ class _Unpacker:
         return result
 
     def _loadable(self, state: Any, kind: str, flags: Any, path: str, fresh: Any) -> Any:
-        if _path(fresh) != kind or any(fresh is thing for thing in self.shared.values()):
+        if not classes.is_a(fresh, kind) or any(fresh is thing for thing in self.shared.values()):
             # A module made after `setup`, such as a teacher, must be a copy of part of the model.
             shapes = {name: getattr(tensor, "shape", None) for name, tensor in state.items()}
             twins = (
                 module
                 for module in self.run.model.modules()
-                if _path(module) == kind
+                if classes.is_a(module, kind)
                 and shapes == {name: t.shape for name, t in module.state_dict().items()}
             )
             if (fresh := copy.deepcopy(next(twins, None))) is None:
@@ -183,22 +189,14 @@ class _Unpacker:
         return fresh
 
     def _dataclass(self, fields: Any, kind: str, path: str, fresh: Any) -> Any:
-        # Only among modules that are already imported, and without calling the class.
-        module, _, name = kind.partition(":")
-        found: Any = sys.modules.get(module)
-        for part in name.split("."):
-            found = getattr(found, "__dict__", {}).get(part)
-        found = type(fresh) if _path(fresh) == kind else found
-        if not (isinstance(found, type) and dataclasses.is_dataclass(found)):
+        found = type(fresh) if classes.is_a(fresh, kind) else classes.find(kind)
+        if not (found and dataclasses.is_dataclass(found)):
+            name = kind.partition(":")[2]
             raise _unsavable(path, f"is a {name}, which isn't defined at the top of a module")
         result = object.__new__(found)
         for field, value in self.unpack(fields, getattr(fresh, "__dict__", None)).items():
             object.__setattr__(result, field, value)
         return result
-
-
-def _path(value: Any) -> str:
-    return f"{type(value).__module__}:{type(value).__qualname__}"
 
 
 def _unsavable(path: str, problem: str) -> ClbenchError:
