@@ -23,13 +23,11 @@ def require_runs(count: int) -> None:
         raise ClbenchError(f"That is {count:,} runs, and one command takes at most {MOST_RUNS:,}.")
 
 
-def require_memory(size: float, what: str) -> None:
+def require_memory(size: float, what: str, limit: int | None = None) -> None:
     """Refuse `what`, before it is allocated, if its `size` in bytes is more than this job has."""
-    if size > (limit := memory_limit()):
-        raise Refused(
-            f"{what} needs about {size / 1e9:,.1f} GB of memory, and this job may use "
-            f"{limit / 1e9:,.1f} GB."
-        )
+    if size > (limit := limit or memory_limit()):
+        needed, granted = (f"{gb:,.{int(gb < 10)}f} GB" for gb in (size / 1e9, limit / 1e9))
+        raise Refused(f"{what} needs about {needed} of memory, and this job may use {granted}.")
 
 
 def memory_limit() -> int:

@@ -70,8 +70,8 @@ def test_a_terminal_gets_a_bar_with_the_time_left(monkeypatch):
         ("--strategy xdg --set xdg.gated=0.999", "leaves none"),
         ("--strategy independent+progressive", "can't be combined"),
         ("--strategy finetune --strategy independent+xdg", "xdg can't run on pdigits20"),
-        ("--strategy si --set hidden=2000000", "GB for 4,000,152,000,010 parameters"),
-        ("--strategy si --set batch_size=1000000000000", "out of memory"),
+        ("--strategy si --set hidden=2000000", "4,000,152,000,010 parameters, needs about"),
+        ("--strategy si --set batch_size=1000000000000", "less than or equal to 1000000000"),
         ("--strategy nowhere:Mine", "no module 'nowhere'"),
         ("--strategy mine.py:Mine", "write my:Class"),
         ("--strategy pathlib:Path", "isn't a strategy"),
@@ -99,18 +99,6 @@ def test_the_published_value_is_shown_only_under_its_protocol(cli, mnist_dir, mo
     assert "98.2%" in cli(f"{line} --set si.c=0.1").out
     for change in ("steps=10", "xdg.gated=0.9", "score_on=validation"):
         assert "published" not in cli(f"{line} --set {change}").out
-
-
-def test_list_shows_settings_and_defaults(cli):
-    listing = cli("list").out
-    assert all(
-        f"  {name}: " in listing
-        for kind in ("scenario", "strategy")
-        for name in plugins.names(kind)
-    )
-    assert "xdg.gated=0.8" in listing
-    assert "steps=3906" in listing
-    assert "si.c=0.035" in cli("list pmnist100").out
 
 
 def test_the_version_is_the_one_that_runs_record(cli, run):

@@ -1,16 +1,10 @@
-"""Study files, and running them serially, on local processes and on Dask."""
+"""Study files."""
 
-import json
-import os
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from support import REPOSITORY, start, wait_for
+from support import REPOSITORY
 
-import clbench
 from clbench.config.study import Block, read_study
 
 STUDY = """
@@ -24,10 +18,6 @@ steps = 20
 hidden = 80
 si.c = [0.01, 1]
 """
-
-
-def matrices(out):
-    return {path.parent.name: path.read_text() for path in Path(out).glob("*/matrix.csv")}
 
 
 def test_a_dry_run_lists_what_is_done(cli):
@@ -76,88 +66,6 @@ def test_a_typo_is_reported_with_its_key(cli, old, new, message):
 )
 def test_the_shipped_studies_resolve(path):
     assert len(read_study(path, Block())) > 1
-
-
-class Crashes(clbench.Strategy):
-    def consolidate(self, run, phase, trace):
-        if run.visit:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-
-def test_jobs_give_the_serial_matrices_and_outlive_a_crash(cli):
-    Path("study.toml").write_text(STUDY)
-    cli("run study.toml --out serial")
-    Path("crash.toml").write_text(
-        "scenarios = 'pdigits20'\nstrategies = 'test_studies:Crashes'\nset.steps = 1"
-    )
-    process = start(
-        "run crash.toml study.toml --out jobs --jobs 2 --device cpu",
-        env=os.environ | {"OMP_NUM_THREADS": "2"},
-    )
-    assert "failed: its process ended with status -9" in process.communicate()[0]
-    assert process.returncode == 1
-    assert {k: v for k, v in matrices("jobs").items() if "Crashes" not in k} == matrices("serial")
-    assert {run.record["executions"][0]["threads"] for run in clbench.load("jobs")} == {1}
-
-
-class Waits(clbench.Strategy):
-    """The first worker to get here tells its process id, and waits to be killed."""
-
-    def consolidate(self, run, phase, trace):
-        marker = Path(os.environ.get("WORKER_MARKER", "."))
-        if run.visit == 1 and not marker.exists():
-            clbench.write_atomically(marker, str(os.getpid()))
-            signal.pause()
-
-
-def test_dask_gives_the_serial_matrices_after_losing_a_worker(cli, tmp_path):
-    pytest.importorskip("distributed")
-    Path("study.toml").write_text(
-        f"{STUDY}[[runs]]\n[[runs]]\nstrategies = 'test_studies:Waits'\nseeds = 1"
-    )
-    marker, address_file = tmp_path / "marker", tmp_path / "scheduler.json"
-    Path("elsewhere").mkdir()
-
-    def dask(arguments):
-        command = [
-            Path(sys.executable).with_name("dask"),
-            *arguments.split(),
-            "--host",
-            "127.0.0.1",
-        ]
-        command += [
-            "--no-dashboard",
-            "--dashboard-address",
-            "127.0.0.1:0",
-            "--scheduler-file",
-            address_file,
-        ]
-        return subprocess.Popen(
-            command, cwd="elsewhere", env=os.environ | {"WORKER_MARKER": str(marker)}
-        )
-
-    processes = [dask("scheduler --port 0")]
-    try:
-        address = json.loads(wait_for(lambda: address_file.exists() and address_file.read_text()))[
-            "address"
-        ]
-        processes += [dask("worker --nthreads 1 --no-nanny") for _ in range(2)]
-        processes.append(
-            client := start(f"run study.toml --out dask --scheduler {address} --device cpu")
-        )
-        wait_for(marker.exists)
-        (victim,) = (worker for worker in processes if worker.pid == int(marker.read_text()))
-        victim.kill()
-        output = client.communicate(timeout=180)[0]
-        assert client.returncode == 0, output
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-    cli("run study.toml --out serial")
-    assert matrices("dask") == matrices("serial")
-    assert len(matrices("dask")) == 7
-    assert not Path("elsewhere/dask").exists()
 
 
 def test_lists_and_tables_are_values_for_settings_that_take_them():

@@ -18,9 +18,9 @@ from clbench.cli.tune import tune
 from clbench.cli.verify import verify
 from clbench.errors import ClbenchError
 
-# An idle thread stays awake between the operations of a step, but not for the milliseconds of
-# OpenMP's default, with which two processes starve each other.
-_IDLE_SPINS = "5000"
+# An idle thread spins for about as long as waking it would take, some 30 microseconds. OpenMP's
+# default is milliseconds, with which two processes starve each other.
+_IDLE_SPINS = "1000"
 
 app = typer.Typer(
     help="Cross continual-learning scenarios with strategies, and write accuracy matrices.",

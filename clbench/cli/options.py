@@ -25,8 +25,10 @@ Engine = Annotated[
 DataDir = Annotated[
     Path | None, Option(help="The data folder; else CLBENCH_DATA, else the user's cache folder.")
 ]
-Threads = Annotated[int | None, Option(min=1, help="CPU threads per run.")]
-Jobs = Annotated[int, Option(min=1, help="Runs at a time, over the local cores or GPUs.")]
+Threads = Annotated[int | None, Option(min=1, help="CPU threads per run; by default, by its size.")]
+Jobs = Annotated[
+    int | None, Option(min=1, help="Runs at a time; by default one per CPU core, or one on a GPU.")
+]
 Out = Annotated[Path, Option(help="Each run gets a folder below this one.")]
 
 

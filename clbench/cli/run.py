@@ -23,13 +23,16 @@ def run(
     data_dir: options.DataDir = None,
     out: options.Out = options.DEFAULT_OUT,
     threads: options.Threads = None,
-    jobs: options.Jobs = 1,
+    jobs: options.Jobs = None,
     stack: Annotated[
         int | None, Option(min=1, help="Seeds or strengths in one stack: 8 on a GPU, 1 on a CPU.")
     ] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")
     ] = None,
+    worker_wait: Annotated[
+        float, Option(min=0, metavar="MINUTES", help="How long a cluster may have no worker.")
+    ] = 60,
     dry_run: Annotated[bool, Option("--dry-run", help="List the runs, and train none.")] = False,
     keep_model: Annotated[bool, Option("--keep-model", help="Store the final model.")] = False,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Log to each run's folder.")] = False,
@@ -65,7 +68,7 @@ def run(
         return
     choices = {"out": out, "data_dir": data_dir, "device": device, "engine": engine}
     extras = {"threads": threads, "keep_model": keep_model, "tensorboard": tensorboard}
-    outcomes = launch(specs, {**choices, **extras}, jobs, scheduler, stack)
+    outcomes = launch(specs, {**choices, **extras}, jobs, scheduler, stack, worker_wait=worker_wait)
     display.show_outcomes(outcomes)
     if any(outcome.error for outcome in outcomes):
         raise Exit(1)

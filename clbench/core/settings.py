@@ -13,6 +13,7 @@ from torch import nn
 
 from clbench.core.source import module_digest
 from clbench.errors import ClbenchError
+from clbench.limits import LARGEST_COUNT
 
 T = TypeVar("T")
 
@@ -108,7 +109,10 @@ def _type_of(plugin: type, name: str) -> tuple[Any, pydantic.TypeAdapter[Any]]:
         "__annotations__": {name: inspect.get_annotations(owner)[name]},
     }
     hint: Any = get_type_hints(type(owner.__name__, (), alone), include_extras=True)[name]
-    bounded = Annotated[hint, pydantic.Field(**options(plugin)[name].bounds)]
+    bounds = dict(options(plugin)[name].bounds)
+    if hint in (int, int | None) and bounds and not bounds.keys() & {"le", "lt"}:
+        bounds["le"] = LARGEST_COUNT
+    bounded = Annotated[hint, pydantic.Field(**bounds)]
     return hint, pydantic.TypeAdapter(bounded, config=_VALIDATION)
 
 

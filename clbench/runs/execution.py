@@ -14,7 +14,7 @@ import torch
 
 from clbench.engine.cpu.process import thread_count, tuned_process
 from clbench.errors import ClbenchError, require_extra, unknown
-from clbench.limits import MOST_THREADS
+from clbench.limits import MOST_THREADS, cpu_quota
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,11 @@ class Execution:
             "versions": {"python": platform.python_version()}
             | {name: version(name) for name in ("clbench", "torch", "numpy", "numba")},
         }
+
+
+def cores() -> int:
+    """Return PyTorch's threads, which follow OMP_NUM_THREADS and affinity, within any quota."""
+    return max(1, int(min(torch.get_num_threads(), cpu_quota())))
 
 
 @contextmanager

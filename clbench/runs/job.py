@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 from clbench import results
@@ -18,8 +19,9 @@ from clbench.files import path_safe
 from clbench.locks import locked
 from clbench.results import Result
 from clbench.runs import checkpoint
+from clbench.runs.demand import Demand, demand_of
 from clbench.runs.evaluator import Evaluator
-from clbench.runs.execution import Execution
+from clbench.runs.execution import Execution, cores
 from clbench.runs.history import History
 from clbench.runs.learner import Learner, Watcher
 from clbench.runs.memory import explained_exhaustion
@@ -27,6 +29,12 @@ from clbench.runs.record import describe
 from clbench.ui.progress import Progress
 
 LOCK = ".lock"
+
+
+def folder_stem(spec: Spec) -> str:
+    """Return a run's folder name without its hash, which takes the data to work out."""
+    strategies = "+".join(sorted(map(prefix_of, spec.strategies)))
+    return f"{path_safe(prefix_of(spec.scenario_name))}_{path_safe(strategies)}_seed{spec.seed}"
 
 
 class Job:
@@ -46,9 +54,7 @@ class Job:
         identity = [spec.scenario_name, spec.seed, spec.identifying(), self.sources]
         text = json.dumps([*identity, self.curriculum.fingerprint], sort_keys=True)
         self.hash = hashlib.sha256(text.encode()).hexdigest()[:12]
-        strategies = "+".join(sorted(map(prefix_of, spec.strategies)))
-        names = [path_safe(prefix_of(spec.scenario_name)), path_safe(strategies)]
-        self.folder = execution.out / "_".join([*names, f"seed{spec.seed}", self.hash])
+        self.folder = execution.out / f"{folder_stem(spec)}_{self.hash}"
 
     def begun(self) -> Result | None:
         """Return whatever the folder holds."""
@@ -80,6 +86,7 @@ class Job:
         """Try a few steps and a checkpoint on a throwaway learner, so that faults show at once."""
         with explained_exhaustion(self.spec.label):
             learner = Learner(self.spec, self.curriculum, self.execution, rehearsal=True)
+            self.demand = demand_of(learner)
             if not any(strategy.overrides("learn") for strategy in learner.strategies.values()):
                 # Divergence is the run's own result, to be recorded with it.
                 with suppress(Diverged):
@@ -90,8 +97,21 @@ class Job:
                 learner.restore(saved)
         return learner
 
+    @cached_property
+    def demand(self) -> Demand:
+        return demand_of(Learner(self.spec, self.curriculum, self.execution, rehearsal=True))
+
+    def threads_so_far(self) -> int | None:
+        """A run that has begun keeps its threads, because they can change its rounding."""
+        begun = self.begun()
+        return min(begun.record["executions"][-1]["threads"], cores()) if begun else None
+
+    def threads_alone(self) -> int:
+        chosen = self.execution.threads or self.threads_so_far()
+        return chosen or (1 if cores() == 1 or self.demand.small else cores())
+
     def execute(self, progress: Progress) -> Result:
-        with self.execution.applied():
+        with dataclasses.replace(self.execution, threads=self.threads_alone()).applied():
             return alone(self.course(progress))
 
     def course(self, progress: Progress) -> Course[Result]:

@@ -1,4 +1,4 @@
-"""Refuse a network that can't fit, before it is allocated."""
+"""Refuse what can't fit, before it is allocated."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-from clbench.errors import ClbenchError, Refused
-from clbench.limits import memory_limit
+from clbench.errors import ClbenchError
+from clbench.limits import memory_limit, require_memory
 
 # The model, its untrained copy, and a checkpoint on its way to the disk, twice.
 _COPIES_OF_ALL = 4
@@ -20,16 +20,18 @@ def require_room(
 ) -> None:
     """`whole` builds the network, and `trained` the part of it that trains at one time."""
     total, active = _count(whole), _count(trained)
-    needed = torch.float32.itemsize * (_COPIES_OF_ALL * total + _COPIES_OF_TRAINED * active)
+    what = f"{run}, with {total:,} parameters,"
+    require_memory(training_bytes(total, active), what, capacity(device))
+
+
+def training_bytes(weights: int, trained: int) -> int:
+    return torch.float32.itemsize * (_COPIES_OF_ALL * weights + _COPIES_OF_TRAINED * trained)
+
+
+def capacity(device: torch.device) -> int:
     if device.type == "cuda":
-        room = torch.cuda.get_device_properties(device).total_memory
-    else:
-        room = memory_limit()
-    if needed > room:
-        raise Refused(
-            f"{run} needs about {needed / 1e9:,.0f} GB for {total:,} parameters, and the "
-            f"{device.type} has {room / 1e9:.0f} GB of memory. Use a smaller network."
-        )
+        return torch.cuda.get_device_properties(device).total_memory
+    return memory_limit()
 
 
 def _count(build: Callable[[], nn.Module]) -> int:

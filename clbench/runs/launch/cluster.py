@@ -1,97 +1,187 @@
-"""Run on a Dask cluster. Workers need no shared disk: a run's files travel back to the caller."""
+"""Run on a Dask cluster. Workers need no shared disk, and a run outlives any of them."""
 
-import json
-import tempfile
-import threading
-from collections.abc import Sequence
+import time
+import uuid
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from typing import Any
 
-from distributed import Client, as_completed
+from distributed import Client, Event, KilledWorker, Queue
 
 from clbench.config.spec import Spec
 from clbench.errors import ClbenchError
-from clbench.files import write_atomically
-from clbench.runs import checkpoint
+from clbench.locks import Lock
 from clbench.runs.execution import Execution
-from clbench.runs.job import Job
-from clbench.runs.launch.grid import Outcome, attempt, preflight
-from clbench.ui.progress import ConsoleProgress
-
-Files = dict[str, bytes]
+from clbench.runs.job import LOCK, Job
+from clbench.runs.launch.grid import Outcome
+from clbench.runs.launch.remote import BUSY, Mirror, work
+from clbench.ui.progress import Progress
 
 _CONNECT_SECONDS = 10
-# Runs seed the global generators, so the threads of one worker must take turns.
-_one_run_at_a_time = threading.Lock()
+_POLL_SECONDS = 0.05
+_UNREAD_MESSAGES = 16
+_FRUITLESS_STARTS = 3
+_GOES_ON = "The same command continues."
 
 
-def run_on_cluster(specs: Sequence[Spec], choices: dict[str, Any], address: str) -> list[Outcome]:
-    here, progress = Execution.choose(**_with(choices, device="cpu")), ConsoleProgress()
-    preflight(specs, here)
+def run_on_cluster(
+    specs: Mapping[int, Spec],
+    choices: dict[str, Any],
+    here: Execution,
+    address: str,
+    worker_wait: float,
+    progress: Progress,
+) -> dict[int, Outcome]:
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ClbenchError(f"Can't reach a Dask scheduler at {address}: {error}") from None
-    outcomes, submitted = {}, {}
-    with client:
-        for number, spec in enumerate(specs):
-            job = Job(spec, here)
-            if result := job.stored():
-                outcomes[number] = Outcome(spec, result)
-                continue
-            saved = job.folder / checkpoint.NAME
-            files = {saved.name: saved.read_bytes()} if saved.exists() else {}
-            # Dask itself gives the task of a lost worker to another.
-            submitted[client.submit(_work, spec, choices, job.hash, files, pure=False)] = number
-        progress.message(f"{len(submitted)} runs sent to {address}; {len(outcomes)} already done")
-        for future in as_completed(list(submitted), loop=client.loop):
-            number = submitted.pop(future)
-            outcomes[number] = outcome = _receive(Job(specs[number], here), future, progress)
-            progress.message(f"{outcome.spec.label}: {outcome.error or 'done'}")
-            future.release()
-    return [outcomes[number] for number in range(len(specs))]
+    with client, closing(_Caller(client, choices, here, progress)) as caller:
+        progress.message(f"Sending {len(specs)} runs to {address}")
+        cause = ""
+        try:
+            for number, spec in specs.items():
+                caller.add(number, spec)
+                caller.attend()
+            while caller.runs and not cause:
+                if not caller.attend():
+                    cause = caller.lack_of_workers(worker_wait)
+                    time.sleep(_POLL_SECONDS)
+        except OSError as error:
+            cause = f"the scheduler at {address} was lost ({error}). {_GOES_ON}"
+    return {n: caller.outcomes.get(n) or Outcome(spec, error=cause) for n, spec in specs.items()}
 
 
-def _with(choices: dict[str, Any], **changes: str) -> dict[str, Any]:
-    return choices | changes
+@dataclass
+class _Run:
+    spec: Spec
+    mirror: Mirror
+    lock: Lock
+    future: Any = None
+    """None while another process has the run."""
+    token: str | None = None
+    """Of the latest start. A worker that was given up for lost may still be sending."""
+    resumed_at: float | None = None
+    starts: int = 0
+    """Since the run last resumed from a later point."""
 
 
-def _receive(job: Job, future: Any, progress: ConsoleProgress) -> Outcome:
-    try:
-        files, problem = future.result()
-    except Exception as error:
-        return Outcome(job.spec, error=f"{type(error).__name__}: {error}")
-    with job.lock(progress):
-        begun, record = job.begun(), json.loads(files.get("run.json", "{}"))
-        if record and not job.stored() and len(record["order"]) >= (begun.visits if begun else 0):
-            for name in sorted(files, key="run.json".__eq__):
-                write_atomically(job.folder / name, files[name])
-            if checkpoint.NAME not in files:
-                (job.folder / checkpoint.NAME).unlink(missing_ok=True)
-    if problem:
-        progress.message(problem[1])
-        return Outcome(job.spec, error=problem[0])
-    return Outcome(job.spec, job.stored())
+class _Caller:
+    def __init__(
+        self, client: Client, choices: dict[str, Any], here: Execution, progress: Progress
+    ) -> None:
+        self.client, self.choices, self.here, self.progress = client, choices, here, progress
+        self.inbox = Queue(f"clbench-{uuid.uuid4().hex}", client, maxsize=_UNREAD_MESSAGES)
+        self.runs: dict[int, _Run] = {}
+        self.outcomes: dict[int, Outcome] = {}
+        self.deserted: float | None = None
 
+    def add(self, number: int, spec: Spec) -> None:
+        folder = Job(spec, self.here).folder
+        self.runs[number] = _Run(spec, Mirror(folder), Lock(folder / LOCK))
+        self._submit(number)
 
-class _Log(ConsoleProgress):
-    """Remembers its last message, which for a failed run holds the traceback."""
+    def _submit(self, number: int) -> None:
+        run = self.runs[number]
+        arguments = run.spec, self.choices, run.mirror.folder.name, self.inbox.name, number
+        run.future = self.client.submit(work, *arguments, pure=False)
 
-    def message(self, text: str) -> None:
-        self.last = text
-        super().message(text)
+    def attend(self) -> bool:
+        """Deal with what has happened, and return whether any worker sent something."""
+        # Listed first, so that all which these runs sent is in the inbox.
+        ended = [number for number, run in self.runs.items() if run.future and run.future.done()]
+        messages = self.inbox.get(batch=True)
+        for message in messages:
+            if message["run"] in self.runs:
+                self._read(message)
+        for number in ended:
+            self._collect(number)
+        for number, run in self.runs.items():
+            if not run.future and run.lock.acquire(blocking=False):
+                run.lock.release()
+                self._submit(number)
+        return bool(messages)
 
+    def _read(self, message: dict[str, Any]) -> None:
+        run = self.runs[message["run"]]
+        if "hello" in message:
+            return self._answer(message["run"], message["token"])
+        if message["token"] != run.token:
+            return None
+        if message.get("resumed_at", run.resumed_at) != run.resumed_at:
+            run.resumed_at, run.starts = message["resumed_at"], 1
+        if "changes" in message:
+            run.mirror.apply(message["changes"])
+        for line in message.get("lines", ()):
+            self.progress.message(line)
+        return None
 
-def _work(spec: Spec, choices: dict[str, Any], expected: str, files: Files) -> tuple[Files, Any]:
-    with _one_run_at_a_time, tempfile.TemporaryDirectory(prefix="clbench-") as scratch:
-        job = Job(spec, Execution.choose(**_with(choices, out=scratch)))
-        if job.hash != expected:
-            return {}, ("the worker has other plugin code or other data than this machine", "")
-        log = _Log(shared=True)
-        for name, content in files.items():
-            write_atomically(job.folder / name, content)
-        (outcome,) = attempt([spec], job.execution, lambda: log)
-        problem = outcome.error and (outcome.error, log.last)
-        made = (path for path in job.folder.rglob("[!.]*") if path.is_file())
-        return {
-            path.relative_to(job.folder).as_posix(): path.read_bytes() for path in made
-        }, problem
+    def _answer(self, number: int, token: str) -> None:
+        """Give a worker the run's files. The run stays locked here until it ends."""
+        run, files = self.runs[number], None
+        if run.starts >= _FRUITLESS_STARTS:
+            self._end(number, self._why_lost())
+        elif run.token or run.lock.acquire(blocking=False):
+            if run.token:
+                self.progress.message(f"{run.spec.label}: its worker was lost; another takes over")
+            run.token, run.starts = token, run.starts + 1
+            files = Mirror(run.mirror.folder).changes()
+        with closing(Queue(token, self.client)) as reply:
+            reply.put(files)
+
+    def _collect(self, number: int) -> None:
+        if not (run := self.runs.get(number)):
+            return None
+        try:
+            error = run.future.result()
+        except KilledWorker:
+            # Dask gives up after a few lost workers, however far the run came with each.
+            if run.starts < _FRUITLESS_STARTS:
+                run.starts += 1
+                return self._submit(number)
+            error = self._why_lost()
+        except Exception as failure:
+            error = f"{type(failure).__name__}: {failure}"
+        if error == BUSY:
+            self.progress.message(f"{run.spec.label}: waiting for another process that runs it")
+            run.future = None
+        else:
+            self._end(number, error)
+        return None
+
+    def _why_lost(self) -> str:
+        return (
+            f"it lost {_FRUITLESS_STARTS} workers at the same point. Give them more memory or "
+            "time, or save within a task with --set checkpoint_every=STEPS."
+        )
+
+    def _end(self, number: int, error: str | None) -> None:
+        run = self.runs.pop(number)
+        result = None if error else Job(run.spec, self.here).stored()
+        if run.token:
+            run.lock.release()
+        self.outcomes[number] = Outcome(run.spec, result, error)
+        self.progress.message(f"{run.spec.label}: {error or 'done'}")
+
+    def lack_of_workers(self, minutes: float) -> str:
+        """Say when the last worker has gone, and return a cause once none has come for too long."""
+        if self.client.nthreads():
+            self.deserted = None
+        elif self.deserted is None:
+            self.deserted = time.monotonic()
+            self.progress.message(f"The cluster has no worker. Waiting up to {minutes:g} minutes.")
+        elif time.monotonic() - self.deserted > 60 * minutes:
+            return f"the cluster had no worker for {minutes:g} minutes. {_GOES_ON}"
+        return ""
+
+    def close(self) -> None:
+        """Dask can't interrupt a task, so those under way are told to stop."""
+        for run in self.runs.values():
+            if run.token:
+                run.lock.release()
+        if self.runs and self.client.status == "running":
+            with suppress(OSError):
+                Event(self.inbox.name, self.client).set()
+                self.inbox.get(batch=True)
+        self.inbox.close()

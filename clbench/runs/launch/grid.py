@@ -1,8 +1,7 @@
-"""Run many runs. All are checked before any trains, and one that fails doesn't stop the rest."""
+"""Train a run or a stack in this process. One that fails doesn't stop the rest."""
 
 import json
 import traceback
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +12,7 @@ from clbench.errors import ClbenchError
 from clbench.results import Result
 from clbench.runs.execution import Execution
 from clbench.runs.job import Job
+from clbench.runs.shared_data import SharedData
 from clbench.ui.progress import Progress
 
 
@@ -25,39 +25,17 @@ class Outcome:
     error: str | None = None
 
 
-def preflight(specs: Sequence[Spec], execution: Execution) -> None:
-    """Raise what would stop a run from starting. Seeds of one configuration are tried once."""
-    tried = set()
-    for spec in specs:
-        try:
-            if spec.key not in tried and not (job := Job(spec, execution)).stored():
-                tried.add(spec.key)
-                job.rehearse()
-        except ClbenchError:
-            raise
-        except Exception:
-            continue  # A fault in a plugin's code fails that run alone, with its traceback.
-
-
-def stacks(specs: Sequence[Spec], size: int) -> list[list[int]]:
-    """Group the positions of runs that differ only in seed or strength."""
-    alike: dict[object, list[int]] = defaultdict(list)
-    for number, spec in enumerate(specs):
-        kind = spec.scenario_name, spec.strategy_name, json.dumps(spec.config("protocol"))
-        alike[number if size == 1 else kind].append(number)
-    return [
-        own[start : start + size] for own in alike.values() for start in range(0, len(own), size)
-    ]
-
-
 def attempt(
     specs: Sequence[Spec], execution: Execution, progress: Callable[[], Progress]
 ) -> list[Outcome]:
     """Run one run, or several as a stack."""
-    execution = replace(execution, stacked=len(specs) > 1)
+    execution, data = replace(execution, stacked=len(specs) > 1), SharedData()
 
     def course(spec: Spec) -> Course[Result]:
-        return (yield from Job(spec, execution).course(progress()))
+        job = Job(spec, execution)
+        if execution.stacked:
+            data.adopt(job.curriculum.tasks)
+        return (yield from job.course(progress()))
 
     # Every process takes its locks in the same order, so that none waits for another in a ring.
     order = sorted(range(len(specs)), key=lambda n: (specs[n].seed, json.dumps(specs[n].config())))

@@ -54,7 +54,7 @@ class Verification:
         return [verdict for row in self.rows for verdict in self._judged(row, results)]
 
     def of_training(
-        self, seeds: int | None, given: Mapping[str, Any], choices: dict[str, Any], jobs: int
+        self, seeds: int | None, given: Mapping[str, Any], choices: dict[str, Any], jobs: int | None
     ) -> tuple[list[Verdict], list[Verdict]]:
         """Train, and return the verdicts on published numbers and on drift."""
         needs = [

@@ -16,7 +16,7 @@ def key_of(spec: Spec) -> object:
 
 
 def train(
-    specs: Sequence[Spec], given: Mapping[str, Any], choices: dict[str, Any], jobs: int
+    specs: Sequence[Spec], given: Mapping[str, Any], choices: dict[str, Any], jobs: int | None
 ) -> tuple[dict[object, Outcome], dict[object, str]]:
     """Return outcomes, and the reasons for not running, both by `key_of` the spec asked for."""
     longest: dict[object, Spec] = {}
