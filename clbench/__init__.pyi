@@ -1,9 +1,11 @@
 from .api import run as run
+from .config.plugins import import_named as import_named
 from .core.classification import Classification as Classification
 from .core.classification import Examples as Examples
 from .core.data import cache_dir as cache_dir
 from .core.data import download as download
 from .core.data import fingerprint as fingerprint
+from .core.data import is_dry_run as is_dry_run
 from .core.importance import fisher as fisher
 from .core.importance import gradient_moment as gradient_moment
 from .core.losses import actor_critic_loss as actor_critic_loss

@@ -15,11 +15,16 @@ from torch.utils.data import TensorDataset
 import clbench
 from clbench import ClbenchError
 from clbench_scenarios.custom.base import Split
-from clbench_scenarios.datasets.labelled import labelled, read_splits
+from clbench_scenarios.datasets.labelled import labelled
+from clbench_scenarios.datasets.sources import Source
 
 Y = np.arange(48) % 4
 X = np.random.default_rng(0).integers(100, size=(48, 3, 8, 6), dtype=np.uint8)
 X[np.arange(48), :, Y] = 255
+
+
+def read_splits(path, score_on):
+    return Source(path).read(score_on)[0]
 
 
 def save(x=X, y=Y, **changes):

@@ -52,7 +52,7 @@ def load(kind: Kind, name: str) -> Any:
         if inspect.ismodule(plugin):
             plugin = _member(plugin, family, member)
     elif ":" in name:
-        plugin = import_class(name)
+        plugin = import_named(name)
     else:
         raise unknown(kind, name, points)
     require_plugin(kind, plugin, name)
@@ -88,7 +88,7 @@ def kinds_of(name: str) -> list[Kind]:
         return ["strategy"]
     if ":" not in name:
         raise unknown("plugin", name, (known for kind in _BASES for known in names(kind)))
-    plugin = import_class(name)
+    plugin = import_named(name)
     return ["scenario" if isinstance(plugin, type) and issubclass(plugin, Scenario) else "strategy"]
 
 
@@ -135,10 +135,11 @@ def import_module(module_name: str) -> Any:
         ) from None
 
 
-def import_class(name: str) -> Any:
-    module_name, _, class_name = name.partition(":")
+def import_named(name: str) -> Any:
+    """Return what `module:name` names. The module may be a file in the working folder."""
+    module_name, _, member = name.partition(":")
     module = import_module(module_name)
-    if not hasattr(module, class_name):
-        classes = (name for name, thing in vars(module).items() if isinstance(thing, type))
-        raise unknown(f"class in {module_name}", class_name, classes)
-    return getattr(module, class_name)
+    if not hasattr(module, member):
+        known = (name for name, thing in vars(module).items() if callable(thing))
+        raise unknown(f"class or function in {module_name}", member, known)
+    return getattr(module, member)

@@ -52,12 +52,17 @@ def without_downloads() -> Iterator[None]:
         _may_download.reset(token)
 
 
+def is_dry_run() -> bool:
+    """Whether the tasks being built are only to be counted. Then fetch and compute nothing."""
+    return not _may_download.get()
+
+
 def download(urls: Sequence[str], md5: str, target: Path) -> None:
     """Fetch a file from the first mirror whose copy has the checksum. Leave nothing partial.
 
     CLBENCH_MIRROR, a list of base addresses separated by spaces, replaces `urls`.
     """
-    if not _may_download.get():
+    if is_dry_run():
         raise MissingData("a dry run downloads nothing")
     if mirrors := os.environ.get("CLBENCH_MIRROR", "").split():
         urls = [f"{mirror.rstrip('/')}/{target.name}" for mirror in mirrors]

@@ -20,7 +20,9 @@ from clbench import (
     require_extra,
 )
 from clbench_scenarios.custom.networks import ChosenNetwork
-from clbench_scenarios.datasets.labelled import VALIDATION_SHARE, as_inputs, drain
+from clbench_scenarios.datasets.images import Sizing, stack_images
+from clbench_scenarios.datasets.items import drain
+from clbench_scenarios.datasets.labelled import VALIDATION_SHARE, as_inputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,11 +38,12 @@ class AvalancheBenchmark(ChosenNetwork):
 
     def curriculum(self, streams: Streams, data_dir: Path) -> Curriculum:
         benchmark = self._benchmark(streams, data_dir)
-        train = [_examples(experience) for experience in benchmark.train_stream]
+        train = [self._examples(experience) for experience in benchmark.train_stream]
         if self.score_on == "validation":
             pairs = [examples.hold_out(VALIDATION_SHARE) for examples in train]
         else:
-            pairs = list(zip(train, _test_sets(benchmark, train), strict=True))
+            tests = [self._examples(experience) for experience in benchmark.test_stream]
+            pairs = list(zip(train, _test_sets(tests, train), strict=True))
         digest = fingerprint(*(t for pair in pairs for e in pair for t in (e.x, e.labels, e.rows)))
         if isinstance(self.benchmark, str):  # The seed deals its classes, but its data is the same.
             digest = f"{self.benchmark} of avalanche-lib {version('avalanche-lib')}"
@@ -50,17 +53,32 @@ class AvalancheBenchmark(ChosenNetwork):
                 "Every experience of this benchmark has the same labels, so it isn't "
                 "class-incremental. Give --set setting=domain or setting=task."
             )
+        held = [torch.cat([examples.labels for examples in pair]).unique() for pair in pairs]
+        everywhere = torch.cat(held).unique()
+        # Experiences that share a class are domains, and a label means the same in each.
+        if self.setting == "domain" and len(everywhere) < sum(map(len, held)):
+            held = [everywhere] * len(held)
         tasks, outputs = [], 0
-        for number, pair in enumerate(pairs, start=1):
+        for number, (pair, classes) in enumerate(
+            zip(pairs, map(Tensor.tolist, held), strict=True), start=1
+        ):
             head = None
             if self.setting != "class":
-                classes = torch.cat([examples.labels for examples in pair]).unique().tolist()
                 pair = pair[0].of_classes(classes), pair[1].of_classes(classes)
                 head = range(outputs, outputs := outputs + len(classes))
             own = [examples.to(streams.device) for examples in pair]
             head = head if self.setting == "task" else None
-            tasks.append(Classification(f"task_{number}", own[0], own[1], Tensor.float, head))
+            prepare = Tensor.float if own[0].x.dtype == torch.uint8 else Tensor.detach
+            tasks.append(Classification(f"task_{number}", own[0], own[1], prepare, head))
         return Curriculum(tasks, digest)
+
+    def _examples(self, experience: Any) -> Examples:
+        x, y = drain(experience.dataset.eval())
+        if isinstance(x, list):
+            x = torch.from_numpy(stack_images([x], Sizing())[0])
+        return Examples.of(
+            x if self.has_own_network else as_inputs(x, "first"), torch.from_numpy(y)
+        )
 
     def _benchmark(self, streams: Streams, data_dir: Path) -> Any:
         require_extra("avalanche", "avalanche")
@@ -87,13 +105,7 @@ class AvalancheBenchmark(ChosenNetwork):
             raise MissingData(f"Avalanche can't load {self.benchmark}: {problem}") from None
 
 
-def _examples(experience: Any) -> Examples:
-    x, y = drain(experience.dataset.eval())
-    return Examples.of(as_inputs(x, "first"), torch.from_numpy(y))
-
-
-def _test_sets(benchmark: Any, train: list[Examples]) -> list[Examples]:
-    tests = [_examples(experience) for experience in benchmark.test_stream]
+def _test_sets(tests: list[Examples], train: list[Examples]) -> list[Examples]:
     if len(tests) == len(train):
         return tests
     if len(tests) != 1:

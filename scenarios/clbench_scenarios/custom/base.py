@@ -7,19 +7,24 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
-from clbench import Classification, ClbenchError, Curriculum, Streams, option
-from clbench_scenarios.custom.networks import ChosenNetwork
-from clbench_scenarios.datasets.common import on_device
-from clbench_scenarios.datasets.labelled import Channels, Labelled, labelled, read_splits
-from clbench_scenarios.permuted.base import permute
+from clbench import Classification, ClbenchError, Curriculum, Streams, fingerprint, option
+from clbench_scenarios.datasets.images import Sizing
+from clbench_scenarios.datasets.items import as_tensor
+from clbench_scenarios.datasets.labelled import Channels, Labelled, labelled, require_fair_test
+from clbench_scenarios.datasets.sources import Source
+from clbench_scenarios.permuted.base import reordered
+from clbench_scenarios.pretrained.hub import model_files
+from clbench_scenarios.pretrained.settings import WithBackbone
 from clbench_scenarios.split.classes import tasks_of_classes
 
 _NAMED_CLASSES = 5
+_LONGEST_SIDE_FOR_A_BACKBONE = 256
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnLabelledData(ChosenNetwork):
+class OnLabelledData(WithBackbone):
     """Combine one subclass that reads data with one that makes tasks of it."""
 
     steps: int = 500
@@ -32,29 +37,46 @@ class OnLabelledData(ChosenNetwork):
     def tasks(self, data: Labelled, streams: Streams) -> list[Classification]: ...
 
     def curriculum(self, streams: Streams, data_dir: Path) -> Curriculum:
+        files = model_files(self.backbone, data_dir) if self.backbone else None
         data = self.read(data_dir)
-        train, scored, fingerprint = on_device(data.train, data.scored, streams.device)
-        return Curriculum(
-            self.tasks(replace(data, train=train, scored=scored), streams), fingerprint
-        )
+        digest = fingerprint(data.train.x, data.train.labels, data.scored.x, data.scored.labels)
+        if files:
+            digest += f"-{files.digest}"
+            data = self.on_backbone(data, files, data_dir, streams.device)
+        train, scored = data.train.to(streams.device), data.scored.to(streams.device)
+        return Curriculum(self.tasks(replace(data, train=train, scored=scored), streams), digest)
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnData(OnLabelledData):
-    data: Path | tuple[Any, Any] | None = option(
-        None, "An npz file or a folder; from Python, (train, test) datasets.", identity=False
+    data: Path | Dataset | DataLoader | tuple[Any, Any] | None = option(  # type: ignore[type-arg]
+        None, "An npz, a CSV table or a folder; from Python, (train, test).", identity=False
     )
     image_size: int = option(0, "Resize a folder's images to this side; 0 keeps it.", ge=0)
     channels: Channels = option("auto", "Where the channels of an array's images are.")
+    label: str | None = option(None, "A table's column of classes.", identity=False, neutral=None)
+    ignore: str = option("", "A table's unused columns, with commas.", identity=False, neutral="")
+    scale_files: bool = option(
+        False, "Prepare a file's inputs for your own network as for ours.", neutral=True
+    )
 
     def read(self, data_dir: Path) -> Labelled:
         if self.data is None:
-            raise ClbenchError("Give your data with --set data=PATH: an npz file, or a folder.")
+            raise ClbenchError("Give your data with --set data=PATH: an npz, a table or a folder.")
+        sizing = Sizing(self.image_size)
+        if self.backbone:
+            sizing = replace(sizing, longest=_LONGEST_SIDE_FOR_A_BACKBONE)
+        ignored = [name.strip() for name in self.ignore.split(",") if name.strip()]
         with Streams(0, torch.device("cpu")).globally("reading"):  # The same data under any seed.
-            splits = read_splits(self.data, self.score_on, self.image_size)
-        # A user's datasets are already what the user's module takes, unless they are raw images.
-        own_pair = isinstance(self.data, tuple) and isinstance(self.network, torch.nn.Module)
-        return labelled(splits, self.channels, as_given=own_pair and splits[0][0].dtype != "uint8")
+            splits, form = Source(self.data, sizing, self.label, ignored).read(self.score_on)
+        are_pixels = form == "images" or as_tensor(splits[0][0]).dtype == torch.uint8
+        as_given = self.has_own_network and not (are_pixels or self.backbone)
+        if form != "datasets" and (self.scale_files or self.channels != "auto"):
+            as_given = False
+        data = labelled(splits, "first" if form == "images" else self.channels, as_given=as_given)
+        if self.score_on == "test":
+            require_fair_test(data.train.x, data.scored.x)
+        return data.standardised() if form == "table" and not as_given else data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +97,7 @@ class ByClass(OnLabelledData):
             + (" | ..." if len(group) > _NAMED_CLASSES else "")
             for group in groups
         ]
-        scale = Tensor.detach if data.as_given else partial(scaled, data.largest)
-        return tasks_of_classes(data.train, data.scored, groups, self.setting, scale, names)
+        return tasks_of_classes(data.train, data.scored, groups, self.setting, data.prepare, names)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,17 +105,22 @@ class ByTransform(OnLabelledData):
     """Each task has all the classes, and its own way of changing the inputs."""
 
     @abstractmethod
-    def transform(
-        self, shape: torch.Size, largest: float, generator: torch.Generator, device: torch.device
-    ) -> Callable[[Tensor], Tensor]: ...
+    def transform(self, data: Labelled, generator: torch.Generator) -> Callable[[Tensor], Tensor]:
+        """Return one task's way from stored rows to the network's inputs."""
 
     def tasks(self, data: Labelled, streams: Streams) -> list[Classification]:
-        groups = [list(range(len(data.classes)))] * self.n_tasks
-        tasks = tasks_of_classes(data.train, data.scored, groups, self.setting, Tensor.float)
-        shape, largest = data.train.x.shape[1:], data.largest
-        for index, task in enumerate(tasks):
-            generator = streams.host("transform", index)
-            task.transform = self.transform(shape, largest, generator, streams.device)
+        count, tasks = len(data.classes), []
+        for index in range(self.n_tasks):
+            outputs, splits = range(index * count, (index + 1) * count), [data.train, data.scored]
+            if self.setting == "class":
+                splits = [replace(part, labels=part.labels + outputs.start) for part in splits]
+            transform = self.transform(data, streams.host("transform", index))
+            head = outputs if self.setting == "task" else None
+            tasks.append(
+                Classification(
+                    f"task_{index + 1}", splits[0], splits[1], transform, head, static=True
+                )
+            )
         return tasks
 
 
@@ -107,12 +133,10 @@ class Split(OwnData, ByClass):
 class Permuted(OwnData, ByTransform):
     """Your own data, with its pixels or features in another order for each task."""
 
-    def transform(
-        self, shape: torch.Size, largest: float, generator: torch.Generator, device: torch.device
-    ) -> Callable[[Tensor], Tensor]:
-        order = torch.randperm(shape[-2:].numel(), generator=generator)
-        return partial(permute, order.to(device), 0.0, largest)
+    def transform(self, data: Labelled, generator: torch.Generator) -> Callable[[Tensor], Tensor]:
+        order = torch.randperm(data.train.x.shape[1:][-2:].numel(), generator=generator)
+        return partial(_permuted, order.to(data.train.x.device), data.prepare)
 
 
-def scaled(largest: float, inputs: Tensor) -> Tensor:
-    return inputs.float() / largest
+def _permuted(order: Tensor, prepare: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    return prepare(reordered(order, x))

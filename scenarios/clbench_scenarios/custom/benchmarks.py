@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from clbench import Setting
-from clbench_scenarios.custom.base import ByClass, ByTransform, scaled
+from clbench import ClbenchError, Setting
+from clbench_scenarios.custom.base import ByClass, ByTransform
+from clbench_scenarios.custom.networks import NetworkChoice
 from clbench_scenarios.datasets.cifar import cifar
 from clbench_scenarios.datasets.labelled import Labelled, labelled
 from clbench_scenarios.datasets.mnist import mnist
@@ -20,7 +21,7 @@ class SplitCIFAR10(ByClass):
     """CIFAR-10 as five tasks of two classes."""
 
     steps: int = 2000
-    network: Literal["mlp", "conv", "resnet18"] | nn.Module = "conv"
+    network: NetworkChoice = "conv"
 
     classes: ClassVar[Literal[10, 100]] = 10
 
@@ -44,12 +45,16 @@ class RotatedMNIST(ByTransform):
     setting: Setting = "domain"
     n_tasks: int = 20
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.backbone:
+            raise ClbenchError("Rotation needs images, and a backbone would leave only features.")
+
     def read(self, data_dir: Path) -> Labelled:
         return Labelled(*mnist(data_dir, self.score_on), [str(digit) for digit in range(10)])
 
-    def transform(
-        self, shape: torch.Size, largest: float, generator: torch.Generator, device: torch.device
-    ) -> Callable[[Tensor], Tensor]:
+    def transform(self, data: Labelled, generator: torch.Generator) -> Callable[[Tensor], Tensor]:
+        shape, device, prepare = data.train.x.shape[1:], data.train.x.device, data.prepare
         angle = math.pi * float(torch.rand((), generator=generator))
         cos, sin = math.cos(angle), math.sin(angle)
         turn = torch.tensor([[[cos, -sin, 0], [sin, cos, 0]]], device=device)
@@ -57,9 +62,7 @@ class RotatedMNIST(ByTransform):
 
         def rotate(images: Tensor) -> Tensor:
             # The batch stands in for channels, which share one grid.
-            turned = functional.grid_sample(
-                scaled(largest, images)[None], grid, align_corners=False
-            )
+            turned = functional.grid_sample(prepare(images)[None], grid, align_corners=False)
             return turned[0, :, None]
 
         return rotate

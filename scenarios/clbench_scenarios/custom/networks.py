@@ -1,12 +1,14 @@
 """The networks that a user can choose for their own data."""
 
 import copy
-from collections.abc import Sequence
+import inspect
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from clbench import (
     MLP,
@@ -16,10 +18,15 @@ from clbench import (
     Model,
     Scenario,
     Task,
+    import_named,
     inference,
     option,
+    unknown,
 )
 from clbench_scenarios.split.classes import outputs_for
+
+BuiltIn = Literal["linear", "mlp", "conv", "resnet18"]
+NetworkChoice = BuiltIn | str | nn.Module | Callable[..., nn.Module]
 
 _CHANNELS = (32, 64, 64)
 
@@ -28,21 +35,34 @@ _CHANNELS = (32, 64, 64)
 class ChosenNetwork(Scenario):
     """A classification scenario whose network is a setting."""
 
-    network: Literal["mlp", "conv", "resnet18"] | nn.Module = option(
-        "mlp", "mlp, conv or resnet18; from Python, any module."
+    network: NetworkChoice = option(
+        "mlp", "linear, mlp, conv, resnet18 or module:factory; from Python, any module."
     )
     hidden: int = option(400, "Units in each of the MLP's two hidden layers.", ge=1)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.network, str) and self.has_own_network and ":" not in self.network:
+            raise unknown("network", self.network, [*get_args(BuiltIn), "module:factory"])
+
+    @property
+    def has_own_network(self) -> bool:
+        return self.network not in get_args(BuiltIn)
 
     def build_network(self, tasks: Sequence[Task]) -> nn.Module:
         first = tasks[0]
         assert isinstance(first, Classification)
         with torch.device("cpu"):
             sample, outputs = next(first.batches(first.train, 2)).x, outputs_for(tasks)
+        return self.network_for(sample, outputs)
+
+    def network_for(self, sample: Tensor, outputs: int) -> nn.Module:
+        """Return a fresh network for batches such as `sample`."""
         shape = sample.shape[1:]
-        if isinstance(self.network, nn.Module):
-            return _copy_of(self.network, sample, outputs)
-        if self.network == "mlp":
-            return MLP(shape.numel(), [self.hidden] * 2, outputs)
+        if self.has_own_network:
+            with torch.device("cpu"):
+                return _tried(_own(self.network, shape, outputs), sample, outputs)
+        if self.network in ("linear", "mlp"):
+            return MLP(shape.numel(), [self.hidden] * 2 * (self.network == "mlp"), outputs)
         if len(shape) != 3 or min(shape[1:]) < 2:
             raise ClbenchError(
                 f"network={self.network} needs images, not inputs of {tuple(shape)}."
@@ -64,12 +84,45 @@ def _resnet18(shape: torch.Size, outputs: int) -> nn.Module:
     return network
 
 
-def _copy_of(module: nn.Module, sample: torch.Tensor, outputs: int) -> nn.Module:
-    """Parts that the user put in evaluation mode stay so, unless the whole module was."""
-    with torch.device("cpu"), torch.no_grad():
-        network = copy.deepcopy(module).to(sample.device)
-        with inference(network):
+def _own(choice: NetworkChoice, shape: torch.Size, outputs: int) -> nn.Module:
+    """Copy a module, or call a factory with those of the offered arguments that it names."""
+    if (
+        isinstance(choice, str)
+        and choice.partition(":")[0].split(".")[0] in sys.stdlib_module_names
+    ):
+        # These are always imported, so a stored run could name them.
+        raise ClbenchError(f"network={choice} is part of Python. Give your module another name.")
+    made = import_named(choice) if isinstance(choice, str) else choice
+    if callable(made) and not isinstance(made, nn.Module):
+        offered = {"outputs": outputs, "num_classes": outputs, "shape": tuple(shape)}
+        signature = inspect.signature(made)
+        arguments = {name: offered[name] for name in signature.parameters if name in offered}
+        try:
+            signature.bind(**arguments)
+        except TypeError as problem:
+            raise ClbenchError(
+                f"network={choice}: {problem}. A factory may take {', '.join(offered)}."
+            ) from None
+        made = made(**arguments)
+    if not isinstance(made, nn.Module):
+        raise ClbenchError(f"network={choice} gives a {type(made).__name__}, not an nn.Module.")
+    return copy.deepcopy(made)
+
+
+def _tried(network: nn.Module, sample: Tensor, outputs: int) -> nn.Module:
+    """One pass shows faults at once, and gives lazy layers their weights.
+
+    Parts that the user put in evaluation mode stay so, unless the whole module was.
+    """
+    network.to(sample.device)
+    try:
+        with torch.no_grad(), inference(network):
             found = Model(network, [None])(sample, 0).shape[-1]
+    except (RuntimeError, TypeError, ValueError, IndexError) as problem:
+        cause = str(problem).partition("\n")[0]
+        raise ClbenchError(
+            f"The network fails on a batch of {sample.dtype} {tuple(sample.shape)}: {cause}"
+        ) from problem
     if found < outputs:
         raise ClbenchError(f"The network has {found} outputs, and this setting needs {outputs}.")
     return network if network.training else network.train()

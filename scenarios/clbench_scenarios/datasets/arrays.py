@@ -1,15 +1,17 @@
 """Read NumPy arrays from an npz file or a pickle, without running code from either."""
 
+import math
 import pickle
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from clbench import ClbenchError
+from clbench import ClbenchError, require_memory
 
 # All that pickled arrays ask for, across NumPy's versions and pickle's protocols.
 _ALLOWED = {
@@ -33,17 +35,28 @@ class _ArraysOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def read_arrays(path: Path, names: Sequence[str]) -> list[np.ndarray]:
-    """Return the named arrays, and read no others from an npz."""
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        if path.suffix.lower() == ".npz":
-            with zipfile.ZipFile(path) as archive:
-                _require(path, names, [name.removesuffix(".npy") for name in archive.namelist()])
-                return [_read_npy(archive.open(f"{name}.npy")) for name in names]
-        with path.open("rb") as file:
-            found = _ArraysOnly(file, encoding="latin1").load()
+        yield
     except _DAMAGE as problem:
         raise ClbenchError(f"Can't read {path}: {problem}.") from None
+
+
+def names_in_npz(path: Path) -> list[str]:
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist()]
+
+
+def read_arrays(path: Path, names: Sequence[str]) -> list[np.ndarray]:
+    """Return the named arrays, and read no others from an npz."""
+    with _reading(path):
+        if path.suffix.lower() == ".npz":
+            _require(path, names, names_in_npz(path))
+            with zipfile.ZipFile(path) as archive:
+                return [_read_npy(archive.open(f"{n}.npy"), f"{path}'s array {n}") for n in names]
+        with path.open("rb") as file:
+            found = _ArraysOnly(file, encoding="latin1").load()
     _require(path, names, list(found) if isinstance(found, dict) else [])
     return [np.asarray(found[name]) for name in names]
 
@@ -53,10 +66,11 @@ def _require(path: Path, names: Sequence[str], held: list[Any]) -> None:
         raise ClbenchError(f"{path} has no {missing[0]}. It holds: {', '.join(map(str, held))}.")
 
 
-def _read_npy(file: IO[bytes]) -> np.ndarray:
+def _read_npy(file: IO[bytes], what: str) -> np.ndarray:
     npy = np.lib.format
     old = npy.read_magic(file) == (1, 0)
-    dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)[2]
+    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    require_memory(math.prod(shape) * dtype.itemsize, what)
     if dtype.hasobject:  # pandas gives text labels as objects, which NumPy pickles.
         return np.asarray(_ArraysOnly(file).load())
     file.seek(0)

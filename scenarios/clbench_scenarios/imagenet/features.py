@@ -1,11 +1,14 @@
-"""Run the trunk's fixed stages once per image, and keep the results for one task at a time."""
+"""Run the trunk's fixed stages once per image, and hold one task's results in memory."""
 
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from clbench import cache_dir, fingerprint
+from clbench_scenarios.datasets.features import FeatureCache
 from clbench_scenarios.datasets.imagenet32 import Images
 
 
@@ -18,11 +21,12 @@ class Features:
         held_out: Images | None,
         trunk: Callable[[], nn.Sequential],
         fixed_stages: int,
+        data_dir: Path,
         device: torch.device,
     ) -> None:
-        self.train, self.held_out, self.device = train, held_out, device
+        self.train, self.held_out, self.data_dir, self.device = train, held_out, data_dir, device
         self._build_trunk, self.fixed_stages = trunk, fixed_stages
-        self._owner: Tensor | None = None
+        self._task, self._held = -1, torch.empty(0)
 
     @cached_property
     def trunk(self) -> nn.Sequential:
@@ -30,19 +34,22 @@ class Features:
         with torch.device("cpu"), torch.enable_grad():
             return self._build_trunk().to(self.device)
 
-    def __call__(self, own: Tensor, numbers: Tensor) -> Tensor:
-        """`own` has the sorted numbers of the task's training images, which alone are kept."""
+    def __call__(self, task: int, own: Tensor, numbers: Tensor) -> Tensor:
+        """`own` has the sorted numbers of the task's training images."""
         places = torch.searchsorted(own, numbers).clamp(max=len(own) - 1)
-        if not torch.equal(own[places], numbers):
+        # A few replayed examples of an earlier task don't displace the current one.
+        if task < self._task or not torch.equal(own[places], numbers):
             return self._compute(numbers)
-        if self._owner is not own:
-            shape = self._compute(numbers[:1]).shape[1:]
-            self._owner, self._known = own, torch.zeros_like(own, dtype=torch.bool)
-            self._kept = torch.empty(0)  # Let go of the last task's before allocating.
-            self._kept = torch.empty(len(own), *shape, device=self.device)
-        if len(new := places[~self._known[places]].unique()):
-            self._kept[new], self._known[new] = self._compute(own[new]), True
-        return self._kept.index_select(0, places)
+        if task > self._task:
+            self._task, self._held = -1, torch.empty(0)  # Let go of these before allocating.
+            self._task, self._held = task, self._cache.read(own).to(self.device)
+        return self._held.index_select(0, places)
+
+    @cached_property
+    def _cache(self) -> FeatureCache:
+        weights = fingerprint(*self.trunk[: self.fixed_stages].parameters())
+        folder = cache_dir(self.data_dir) / f"features-{weights}-{self.train.digest}"
+        return FeatureCache(folder, len(self.train.labels), self._compute)
 
     @torch.no_grad()
     def _compute(self, numbers: Tensor) -> Tensor:

@@ -24,7 +24,9 @@ from clbench import (
 )
 from clbench_scenarios.datasets.cifar import cifar
 from clbench_scenarios.datasets.imagenet32 import OFFICIAL_SIZES, imagenet32
-from clbench_scenarios.datasets.labelled import Split, labelled, read_splits
+from clbench_scenarios.datasets.images import Sizing
+from clbench_scenarios.datasets.labelled import Split, labelled
+from clbench_scenarios.datasets.sources import Source
 from clbench_scenarios.imagenet.features import Features
 from clbench_scenarios.imagenet.pretraining import load_trunk, pretrained_trunk
 from clbench_scenarios.imagenet.trunk import DROPOUT, OnTrunk
@@ -80,12 +82,13 @@ class ImageNet32Split(Scenario):
                 )
 
         trunk, recipe, departures = self._trunk(data_dir, streams.device)
-        features = Features(train, held_out, trunk, 1 if self.trunk_dropout else 2, streams.device)
+        stages = 1 if self.trunk_dropout else 2
+        features = Features(train, held_out, trunk, stages, data_dir, streams.device)
         groups = torch.arange(classes).view(-1, CLASSES_PER_TASK).tolist()
         layout: Literal["task", "domain"] = "task" if self.heads == "per-task" else "domain"
         tasks = tasks_of_classes(*examples, groups, layout, torch.Tensor.float)
-        for task in tasks:
-            task.transform, task.static = partial(features, task.train.rows), False
+        for index, task in enumerate(tasks):
+            task.transform, task.static = partial(features, index, task.train.rows), False
         if any(len(s.labels) != n for s, n in zip(sources, OFFICIAL_SIZES.values(), strict=False)):
             departures.append(f"{len(train.labels):,} other images stand in for ImageNet32")
         digest = "-".join([*(source.digest for source in sources), recipe])
@@ -101,7 +104,8 @@ class ImageNet32Split(Scenario):
         origin, departures = "cifar", []
         read: Callable[[], Examples] = partial(_both_cifars, data_dir)
         if self.pretrain_data:
-            given = _examples(*read_splits(self.pretrain_data, "validation", image_side=32))
+            (split,), _ = Source(self.pretrain_data, Sizing(32)).read("validation")
+            given = _examples(split)
             origin, read = fingerprint(given.x, given.labels), lambda: given
             departures = ["the trunk was pretrained on other data than CIFAR-10 and CIFAR-100"]
         budget = self.pretrain_steps, self.pretrain_batch_size

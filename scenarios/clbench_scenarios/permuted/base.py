@@ -71,8 +71,13 @@ class PermutedDigits(Scenario):
         return network
 
 
-def permute(order: Tensor, shift: float, scale: float, images: Tensor) -> Tensor:
-    """Reorder the last axes' pixels, alike in each channel, and return (pixel - shift) / scale."""
+def reordered(order: Tensor, images: Tensor) -> Tensor:
+    """Reorder the last axes' pixels, alike in each channel."""
     pixels = images.reshape(-1, len(order))
-    moved = pixels.gather(1, order.expand(len(pixels), -1)).view(images.shape).float()
+    return pixels.gather(1, order.expand(len(pixels), -1)).view(images.shape)
+
+
+def permute(order: Tensor, shift: float, scale: float, images: Tensor) -> Tensor:
+    """Return (pixel - shift) / scale, in the new order."""
+    moved = reordered(order, images).float()
     return (moved.sub_(shift) if shift else moved).div_(scale)

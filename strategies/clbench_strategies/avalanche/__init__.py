@@ -104,21 +104,34 @@ class AGEM(AvalancheStrategy):
         super().setup(run)
 
 
+class _MixedIntoBatches(Replay):
+    one_head_only = True
+
+    def build(self, **common: Any) -> Any:
+        """Avalanche replays nothing while it has fewer examples than it wants for a step."""
+        strategy = super().build(**common)
+        wanted, policy = strategy.batch_size_mem, strategy.storage_policy
+        store = policy.update
+
+        def store_and_fit(*arguments: Any, **named: Any) -> None:
+            store(*arguments, **named)
+            strategy.batch_size_mem = min(wanted, len(policy.buffer)) or wanted
+
+        policy.update = store_and_fit
+        return strategy
+
+
 @dataclass
-class DER(Replay):
+class DER(_MixedIntoBatches):
     """Avalanche's dark experience replay; with beta above zero, DER++."""
 
     batch_size_mem: int | None = option(None, "Stored examples per step, if not the batch.", ge=1)
     alpha: float = option(0.1, "The weight of matching stored logits.", ge=0, grid=(0.1, 0.3, 1))
     beta: float = option(0.5, "The weight of the loss on stored labels.", ge=0)
 
-    one_head_only = True
-
 
 @dataclass
-class ER_ACE(Replay):
+class ER_ACE(_MixedIntoBatches):
     """Avalanche's replay with asymmetric cross-entropy."""
 
     batch_size_mem: int = option(10, "Stored examples used per step.", ge=1)
-
-    one_head_only = True

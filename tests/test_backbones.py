@@ -1,0 +1,172 @@
+"""Pretrained backbones, on real models from the hub."""
+
+import os
+import shutil
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import learner_of
+
+from clbench import ClbenchError, MissingData
+from clbench_scenarios.datasets import features
+from clbench_scenarios.datasets.features import FeatureCache
+from clbench_scenarios.pretrained import settings as backbone_settings
+from clbench_scenarios.pretrained.hub import model_files
+
+# Imported before a test moves the cache folder, so that models are fetched only once.
+constants = pytest.importorskip("huggingface_hub.constants")
+
+RESNET, VIT = "timm/resnet18.a1_in1k", "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+DATA = Path("data")
+Y = np.arange(40) % 4
+# A colour for each class, in blotches.
+COARSE = (
+    np.random.default_rng(0).integers(100, size=(40, 4, 4, 3)) + 150 * np.eye(4, 3)[Y, None, None]
+)
+IMAGES = np.stack([Image.fromarray(x).resize((24, 24)) for x in COARSE.astype(np.uint8)])
+SMALL = {"data": "own.npz", "n_tasks": 2, "steps": 30, "batch_size": 8, "backbone_size": 32}
+
+
+def fetched(name):
+    pytest.importorskip("timm")
+    try:
+        return model_files(name, DATA)
+    except MissingData as problem:
+        (pytest.fail if os.environ.get("CLBENCH_REQUIRE_DATA") else pytest.skip)(str(problem))
+
+
+@pytest.fixture(autouse=True)
+def own_images():
+    np.savez("own.npz", x_train=IMAGES[:32], y_train=Y[:32], x_test=IMAGES[32:], y_test=Y[32:])
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The size of each batch that a backbone is given."""
+    sizes, load = [], backbone_settings.load_backbone
+
+    def counting(*arguments):
+        backbone = load(*arguments)
+        backbone.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+        return backbone
+
+    monkeypatch.setattr(backbone_settings, "load_backbone", counting)
+    return sizes
+
+
+def test_each_image_passes_once_however_many_methods_and_seeds_follow(run, passes):
+    fetched(RESNET)
+    settings = SMALL | {"backbone": RESNET, "hidden": 80}
+    for strategy, seed in [("finetune", 0), ("finetune", 1), ("xdg+si", 0), ("replay", 2)]:
+        result = run(strategy, "split", settings, seed=seed, data_dir=DATA)
+        assert result.metrics["learning_accuracy"] > 0.7
+    run("ewc", "split", settings | {"score_on": "validation"}, data_dir=DATA)
+    assert sum(passes) == len(IMAGES)
+    run("finetune", "split", settings | {"backbone_size": 48}, data_dir=DATA)
+    assert sum(passes) == 2 * len(IMAGES)
+
+
+@pytest.mark.parametrize("name", [RESNET, VIT])
+def test_features_are_timms_own_under_the_models_preprocessing(name):
+    fetched(name)
+    import timm
+    from sklearn.datasets import load_sample_images
+
+    photos = np.stack(load_sample_images().images)
+    np.savez("own.npz", x_train=photos, y_train=Y[:2], x_test=photos[:, ::-1], y_test=Y[:2])
+    model = timm.create_model(f"local-dir:{fetched(name).folder}", pretrained=True, num_classes=0)
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    with torch.no_grad():
+        expected = model.eval()(torch.stack([prepare(Image.fromarray(x)) for x in photos]))
+
+    def error(**changes):
+        settings = {"data": "own.npz", "n_tasks": 1, "backbone": name} | changes
+        (task,) = learner_of("finetune", "split", settings, data_dir=DATA).run.tasks
+        return (next(task.batches(task.train)).x - expected).norm() / expected.norm()
+
+    # What remains is that Pillow rounds the resized image to bytes.
+    assert error() < 0.05 < 0.3 < error(preprocessing="resize")
+
+
+def test_the_weights_are_the_identity_and_their_place_is_not(run, passes):
+    shutil.copytree(fetched(RESNET).folder, "copy")
+
+    def folder(backbone):
+        return run("finetune", "split", SMALL | {"backbone": backbone}, data_dir=DATA).folder
+
+    first = folder(RESNET)
+    assert folder("copy") == folder("resnet18") == first
+    with Path("copy/model.safetensors").open("r+b") as file:
+        file.seek(-400, os.SEEK_END)
+        file.write(bytes(400))
+    assert folder("copy") != first
+    assert sum(passes) == 2 * len(IMAGES)
+
+
+def test_a_stopped_pass_resumes_and_a_damaged_block_is_redone(monkeypatch):
+    monkeypatch.setattr(features, "_BLOCK", 4)
+    seen = []
+
+    def compute(numbers, stop_at=None):
+        if stop_at in numbers.tolist():
+            raise KeyboardInterrupt
+        seen.extend(numbers.tolist())
+        return numbers[:, None] + torch.ones(50)
+
+    everything = torch.arange(10)
+    with pytest.raises(KeyboardInterrupt):
+        FeatureCache(Path("cache"), 10, partial(compute, stop_at=9)).read(everything)
+    cache = FeatureCache(Path("cache"), 10, compute)
+    assert cache.read(everything)[:, 0].tolist() == list(range(1, 11))
+    assert seen == list(range(10))
+    last = min(Path("cache").iterdir(), key=lambda path: path.stat().st_size)
+    content = last.read_bytes()
+    last.write_bytes(content[:300] + bytes(40) + content[340:])
+    assert torch.equal(cache.read(everything), everything[:, None] + torch.ones(50))
+    assert seen[10:] == [8, 9]
+
+
+@pytest.mark.parametrize(("offline", "cause"), [(True, "reached"), (False, "doesn't offer")])
+def test_a_missing_model_says_what_to_fetch_and_where_to_put_it(
+    monkeypatch, mirror, offline, cause
+):
+    import huggingface_hub
+
+    real = fetched(RESNET)
+    on_the_mock = partial(huggingface_hub.hf_hub_download, endpoint=mirror[1], cache_dir="hub")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", on_the_mock)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+    advice = r"model\.safetensors from https://huggingface\.co/lab/net and put them in (\S+)\.$"
+    with pytest.raises(MissingData, match=f"{cause}.*{advice}") as refusal:
+        model_files("lab/net", DATA)
+    shutil.copytree(real.folder, str(refusal.value).split()[-1][:-1])
+    assert model_files("lab/net", DATA).digest == model_files(RESNET, DATA).digest
+
+
+class Payload:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+def test_weights_load_without_running_code(run):
+    Path("model").mkdir()
+    shutil.copy(fetched(RESNET).folder / "config.json", "model")
+    torch.save({"conv1.weight": Payload()}, "model/pytorch_model.bin")
+    with pytest.raises(ClbenchError, match="Can't load the backbone in model"):
+        run("finetune", "split", SMALL | {"backbone": "model"}, data_dir=DATA)
+    assert not Path("ran").exists()
+    Path("model/config.json").write_text('{"model_type": "vit"}')
+    with pytest.raises(ClbenchError, match="isn't a timm model"):
+        model_files("model", DATA)
+
+
+def test_inputs_that_are_not_pixels_are_refused(run):
+    fetched(RESNET)
+    for x, message in [(IMAGES / 128 - 1, "preprocessing=none"), (IMAGES[:, 0, 0], "needs grey")]:
+        np.savez("own.npz", x=x, y=Y)
+        with pytest.raises(ClbenchError, match=message):
+            run("finetune", "split", SMALL | {"backbone": RESNET}, data_dir=DATA)

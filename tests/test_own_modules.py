@@ -1,0 +1,185 @@
+"""A user's own modules and datasets, in the forms that PyTorch and Hugging Face give them."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import learner_of
+from torch import nn
+from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
+
+import clbench
+from clbench import ClbenchError
+from clbench_scenarios.custom.base import Permuted, Split
+
+CENTRES = 1.5 * torch.randn(8, 12, generator=torch.Generator().manual_seed(0))
+FACTORY = """
+from torch import nn
+
+def small(outputs, shape):
+    return nn.Sequential(nn.Linear(shape[0], 16), nn.ReLU(), nn.Linear(16, outputs))
+
+def needy(width):
+    return nn.Linear(12, width)
+
+def narrow():
+    return nn.Linear(5, 4)
+
+def nothing():
+    pass
+"""
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    yield
+    sys.modules.pop("nets", None)
+
+
+def blobs(each, classes=4):
+    y = torch.arange(classes).repeat_interleave(each)
+    return CENTRES[y] + torch.randn(len(y), 12), y
+
+
+def own(**settings):
+    data = TensorDataset(*blobs(30)), TensorDataset(*blobs(20))
+    small = {"n_tasks": 2, "steps": 30, "batch_size": 16, "learning_rate": 0.03, "shuffle": False}
+    return {"data": data} | small | settings
+
+
+def stored(data):
+    found = Split(data=data).read(Path())
+    return [t.tolist() for part in (found.train, found.scored) for t in (part.x, part.labels)]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x, y: [{"pixel_values": a, "label": b, "id": 7} for a, b in zip(x, y, strict=True)],
+        lambda x, y: DataLoader(TensorDataset(x, y), 7, shuffle=True, drop_last=True),
+        lambda x, y: DataLoader([{"z": a, "labels": b} for a, b in zip(x, y, strict=True)], 7),
+        lambda x, y: DataLoader(
+            TensorDataset(x.repeat(2, 1), y.repeat(2)), sampler=SubsetRandomSampler(range(len(x)))
+        ),
+        lambda x, y: TensorDataset(x.bfloat16(), y),
+        lambda x, y: (x.numpy(), y.tolist()),
+    ],
+)
+def test_every_form_of_a_dataset_gives_the_same_examples(form):
+    splits = [(x.bfloat16().float(), y) for x, y in (blobs(10), blobs(5))]
+    assert stored(tuple(form(*split) for split in splits)) == stored(
+        tuple(TensorDataset(*split) for split in splits)
+    )
+
+
+def test_items_without_a_label_are_explained():
+    with pytest.raises(ClbenchError, match=r"keys \['a', 'b'\]"):
+        stored(([{"a": 1, "b": 2}], []))
+
+
+def test_bfloat16_items_reach_a_module_in_its_own_precision(run):
+    data = tuple(TensorDataset(x.bfloat16(), y) for x, y in (blobs(30), blobs(20)))
+    settings = own(network=nn.Linear(12, 4), data=data)
+    result = run("finetune", "split", settings)
+    assert result.metrics["learning_accuracy"] > 0.9
+    assert run("finetune", "split", settings).folder == result.folder
+
+
+class OnTokens(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(900, 8)
+
+    def forward(self, x):
+        return self.table(x).mean((1, 2))
+
+
+@pytest.mark.parametrize("scenario", ["split", "npz", "permuted", "avalanche"])
+def test_inputs_reach_a_users_module_untouched(scenario):
+    x, y = torch.randint(900, (2, 16, 3, 5)), torch.arange(16) % 4
+    settings = {"data": tuple(TensorDataset(part, y) for part in x), "n_tasks": 1}
+    if scenario == "npz":
+        np.savez("own.npz", x_train=x[0], y_train=y, x_test=x[1], y_test=y)
+        scenario, settings["data"] = "split", "own.npz"
+    if scenario == "avalanche":
+        generators = pytest.importorskip("avalanche.benchmarks.scenarios.deprecated.generators")
+        settings = {
+            "benchmark": generators.tensors_benchmark([(x[0], y)], [(x[1], y)], task_labels=[0])
+        }
+    (task,) = learner_of("finetune", scenario, settings | {"network": OnTokens()}).run.tasks
+    seen = next(task.batches(task.train)).x
+    assert (seen.dtype, seen.shape) == (x.dtype, x[0].shape)
+    assert torch.equal(seen.flatten(1).sort().values, x[0].flatten(1).sort().values)
+    assert torch.equal(seen, x[0]) == (scenario != "permuted")
+
+
+@pytest.mark.parametrize("setting", ["task", "domain", "class"])
+def test_permuted_tasks_share_their_rows(setting):
+    scenario = Permuted(data=own()["data"], setting=setting, n_tasks=3)
+    first, _, last = scenario.curriculum(clbench.Streams(0, torch.device("cpu")), Path()).tasks
+    assert last.train.rows is first.train.rows
+    assert last.train.labels.unique().tolist() == [8 * (setting == "class") + n for n in range(4)]
+    assert last.head == (range(8, 12) if setting == "task" else None)
+
+
+def test_a_domain_that_lacks_a_class_keeps_its_labels(run):
+    generators = pytest.importorskip("avalanche.benchmarks.scenarios.deprecated.generators")
+    splits = ([(x, y), (x[y > 0], y[y > 0])] for x, y in (blobs(30, 3), blobs(20, 3)))
+    benchmark = generators.tensors_benchmark(*splits, task_labels=[0, 0])
+    settings = {"benchmark": benchmark, "setting": "domain", "steps": 40, "hidden": 64}
+    assert run("finetune", "avalanche", settings).matrix.iloc[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("name", ["DER", "ER_ACE"])
+def test_a_bridged_buffer_smaller_than_its_batch_still_replays(run, name):
+    pytest.importorskip("avalanche")
+    settings = own(setting="class", steps=10, hidden=32)
+    small = {f"{name}.mem_size": 8, f"{name}.batch_size_mem": 16}
+    forgotten = run("avalanche:Naive", "split", settings).matrix.iloc[1, 0]
+    assert run(f"avalanche:{name}", "split", settings | small).matrix.iloc[1, 0] > forgotten + 0.2
+
+
+@pytest.fixture
+def command():
+    Path("nets.py").write_text(FACTORY)
+    x, y = blobs(30)
+    np.savez("own.npz", x=x, y=y)
+    return "--scenario split --set data=own.npz --set n_tasks=2 --set steps=60 --set network="
+
+
+def test_a_factory_makes_the_network_for_each_seed(cli, command):
+    assert cli(f"run {command}nets:small --strategy si --seed 1 --keep-model").code == 0
+    (result,) = clbench.load_all("results")
+    assert result.record["parameters"] == 13 * 16 + 17 * 4
+    assert result.metrics["learning_accuracy"] > 0.9
+    assert clbench.load_model(result)(CENTRES, 0).shape == (8, 2)
+    first, second = (
+        next(learner_of("si", "split", result.config, seed=seed).run.model.parameters())
+        for seed in (0, 1)
+    )
+    assert not torch.equal(first, second)
+    del sys.modules["nets"]
+    with pytest.raises(ClbenchError, match="nets"):
+        clbench.load_model(result)
+    assert "nets" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("network", "message"),
+    [
+        ("resnet", "Did you mean 'resnet18'"),
+        ("nets:smal", "Did you mean 'small'"),
+        ("nest:small", "no module 'nest'"),
+        ("nets:needy", "'width'"),
+        ("nets:nothing", "gives a NoneType"),
+        ("os:getpid", "part of Python"),
+        ("nets:narrow", "fails on a batch of torch.float32 (2, 12)"),
+    ],
+)
+def test_a_bad_factory_is_explained(cli, command, network, message):
+    ended = cli(f"run {command}{network} --strategy finetune")
+    assert ended.code == 2
+    assert message in " ".join(ended.err.split())
