@@ -1,4 +1,5 @@
 from .api import run as run
+from .api import run_all as run_all
 from .config.plugins import import_named as import_named
 from .core.classification import Classification as Classification
 from .core.classification import Examples as Examples
@@ -62,4 +63,7 @@ from .runs.restore import load_model as load_model
 from .tools.avalanche import as_avalanche as as_avalanche
 from .tools.avalanche import to_avalanche as to_avalanche
 from .tools.check import check as check
+from .tools.report.document import report as report
+from .tools.report.frame import table as table
+from .tools.tune.tuning import tune as tune
 from .ui.plotting import figure as figure

@@ -1,15 +1,19 @@
-"""The Python call."""
+"""Training from Python."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from clbench.config.spec import Resolver, ScenarioLike, StrategyLike
+from clbench.config.spec import Resolver, ScenarioLike, StrategyLike, listed
+from clbench.config.study import Block, Study, expand, read_study
 from clbench.results import Result
 from clbench.runs.execution import Execution
 from clbench.runs.job import Job
+from clbench.runs.launch import launch
 from clbench.runs.launch.grid import Outcome
-from clbench.tools.report.display import show_outcomes
+from clbench.tools.report.display import outcome_tables, show_outcomes
+from clbench.tools.tune.tuning import Tuning
 from clbench.ui.progress import ConsoleProgress, Progress
 
 
@@ -43,3 +47,61 @@ def run(
     if not quiet:
         show_outcomes([Outcome(spec, result)])
     return result
+
+
+class Runs(list[Result]):
+    """A list of results, which a notebook shows as a table."""
+
+    def __init__(self, results: Sequence[Result], outcomes: Sequence[Outcome]) -> None:
+        super().__init__(results)
+        self._outcomes = outcomes
+
+    def _repr_html_(self) -> str:
+        return "\n".join(table.html() for table in outcome_tables(self._outcomes))
+
+
+def run_all(
+    scenarios: ScenarioLike | Sequence[ScenarioLike] | Path | Tuning,
+    strategies: StrategyLike | Sequence[StrategyLike] = (),
+    *,
+    seeds: int | Collection[int] | None = None,
+    tasks: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    engine: str = "auto",
+    data_dir: str | Path | None = None,
+    out: str | Path = "results/runs",
+    threads: int | None = None,
+    jobs: int | None = None,
+    stack: int | None = None,
+    scheduler: str | None = None,
+    keep_model: bool = False,
+    tensorboard: bool = False,
+    quiet: bool = False,
+) -> Runs:
+    """Train each strategy on each scenario, as `clbench run` does, and return the results.
+
+    In place of the scenarios, give a study file or what `tune` returned; `strategies` then selects
+    among its runs. Here a list of strategies is a grid, and a list within it combines them. A list
+    of values in `settings` is swept. A run that fails doesn't stop the others: it gives a warning,
+    and its result has the status "failed".
+    """
+    given = Block.of([], listed(strategies), seeds, tasks, settings)
+    if isinstance(scenarios, Tuning):
+        specs = expand(scenarios.study(), given)
+    elif isinstance(scenarios, Path | str) and Path(scenarios).suffix.lower() == ".toml":
+        specs = read_study(Path(scenarios).expanduser(), given)
+    else:
+        specs = expand(Study(), given.model_copy(update={"scenarios": listed(scenarios)}))
+    choices: dict[str, Any] = {"out": out, "data_dir": data_dir, "device": device, "engine": engine}
+    choices |= {"threads": threads, "keep_model": keep_model, "tensorboard": tensorboard}
+    outcomes = launch(specs, choices, jobs, scheduler, stack, quiet)
+    if not quiet:
+        show_outcomes(outcomes)
+    results = []
+    for outcome in outcomes:
+        if outcome.error:
+            warnings.warn(f"{outcome.spec.label} failed: {outcome.error}", stacklevel=2)
+        stored = outcome.result or Job(outcome.spec, Execution.choose(out, data_dir, "cpu")).begun()
+        results += [stored] if stored else []
+    return Runs(results, outcomes)

@@ -1,22 +1,55 @@
-"""`clbench report` and `clbench analyze`."""
+"""`clbench report`: what shares a table, and what each format makes of it."""
 
-import json
 import shutil
 import statistics
 import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
-import torch
+from made_up import copy_of
+from PIL import Image
 from support import TINY
 
 import clbench
-from clbench.tools.analyze.measure import _gain
-from clbench.tools.report.groups import Estimate
-from clbench.tools.report.summary import _cell
+from clbench.tools.report import figures
+from clbench.tools.report.quantities import Quantity
+from clbench.ui.progress import ConsoleProgress
 
-AWKWARD = "=a_b & <i>c</i> $x$ [d] 100%|"
+AWKWARD = "=a_b & <i>c</i> $x$ [d] 100%| λ\x1b[2J"
+OLD, NEW = "2026-01-01T00:00:00+00:00", "2026-06-01T00:00:00+00:00"
+
+
+@pytest.fixture(scope="module")
+def model_run(tmp_path_factory):
+    settings = {"steps": 2, "hidden": 8, "n_tasks": 4}
+    out = tmp_path_factory.mktemp("model")
+    return clbench.run("pdigits20", "finetune", settings=settings, out=out, quiet=True)
+
+
+@pytest.fixture
+def store(model_run):
+    """Store a made-up method, with a run for each seed's score."""
+
+    def call(strategy, *scores, config=(), code="1", scenario_code="1", tasks=4, **changes):
+        sources = {"scenario": scenario_code, strategy: code}
+        for seed, score in enumerate(scores):
+            own = {"strategy": strategy, "seed": seed, "sources": sources, "date": NEW} | changes
+            name = str(len(list(Path("results").glob("*"))))
+            copy_of(model_run.first(tasks), name, score, config, **own)
+
+    return call
+
+
+def scores(**choices):
+    """Return the tables of scores, without those of costs."""
+    return [t for t in clbench.report("results", **choices).tables if "n" in t.headings]
+
+
+def column(table, heading):
+    return [row.get(heading, "") for row in table.rows]
 
 
 def test_means_errors_and_paired_differences(cli):
@@ -37,39 +70,181 @@ def test_means_errors_and_paired_differences(cli):
         assert f"{100 * mean:.2f} ± {100 * error:.2f}" in ended.out
     assert tidy.loc[("xdg+si", "uses_task_ids"), "mean"] == 1
     assert tidy.loc[("finetune", "strategy_bytes"), "mean"] == 0
-    assert sorted(path.suffix for path in Path("report").glob("1-*")) == [".pdf"] * 3 + [".png"] * 3
+    assert Image.open("report/1-pdigits20-average.png").width == 3.25 * 300
+    assert Path("report/1-pdigits20-matrix.pdf").exists()
 
 
-def test_nothing_is_averaged_but_seeds(cli):
-    for seed, change in enumerate(
-        ["", "--set si.c=7", "--set steps=5", "--tasks 2", "--set score_on=validation"]
-    ):
-        cli(f"run {TINY} --strategy si --seed {seed} {change}")
-    printed = cli("report results").out
-    assert "±" not in printed.replace("mean ±", "")
-    assert printed.count("Percent, as mean") == 4
-    assert "si.c=7.0" in printed
-    assert "steps=5" in printed
+def test_a_methods_optimiser_and_network_stand_beside_it(store):
+    store("a", 0.9, config={"learning_rate": 0.1, "a.c": 1})
+    store("a", 0.8, config={"learning_rate": 0.1, "a.c": 2})
+    store("b", 0.7, config={"learning_rate": 0.2, "hidden": 9, "b.c": 3})
+    (table,) = scores(baseline="b")
+    assert column(table, "settings") == [
+        "learning_rate=0.1 hidden=8 a.c=1",
+        "learning_rate=0.1 hidden=8 a.c=2",
+        "learning_rate=0.2 hidden=9",
+    ]
+    assert column(table, "vs b") == ["+20.00", "+10.00", ""]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"config": {"steps": 5}}, "steps"),
+        ({"config": {"batch_size": 5}}, "batch_size"),
+        ({"config": {"score_on": "validation"}}, "score_on"),
+        ({"config": {"setting": "domain"}, "setting": "domain"}, "setting"),
+        ({"data": "other"}, "data"),
+        ({"scenario_code": "2", "date": OLD}, "the version of the scenario's code"),
+        ({"numerics": 1, "scenario_code": "2"}, "the version of clbench's numerics"),
+    ],
+)
+def test_another_problem_stands_apart_and_says_why(store, change, reason):
+    store("a", 0.5)
+    store("b", 0.9, **change)
+    tables = scores(baseline="a")
+    assert len({table.title for table in tables}) == 2
+    assert all(f"as they differ in {reason}." in table.text() for table in tables)
+    assert sum("Nothing is paired, as a has no run here" in t.text() for t in tables) == 1
+
+
+def test_a_setting_that_is_newer_than_a_run_splits_nothing(store, model_run):
+    store("a", 0.5)
+    older = {key: value for key, value in model_run.config.items() if key != "output_bias"}
+    protocol = [key for key in model_run.record["protocol"] if key in older]
+    (run,) = clbench.load("results")
+    run.record.update(config=older, protocol=protocol)
+    copy_of(run, "older", 0.7, seed=1)
+    assert [column(table, "average") for table in scores()] == [["60.00 ± 10.00"]]
+
+
+def test_a_seed_that_went_on_stays_in_the_shorter_row(store):
+    store("a", 0.5, 0.6, tasks=3)
+    store("a", np.array([[0.1], [0.1], [0.7], [0.2]]), seed=2)
+    shorter, longer = scores()
+    assert (column(shorter, "n"), column(shorter, "average")) == (["3"], ["60.00 ± 5.77"])
+    assert column(longer, "average") == ["20.00"]
+
+
+def test_the_newest_version_is_the_default_however_the_others_scored(store):
+    store("a", 0.5, code="2")
+    store("a", 0.9, 0.9, code="1", date=OLD)
+    store("b", 0.6)
+    (table,) = scores(baseline="a")
+    assert column(table, "vs a") == ["+10.00", ""]
+    assert "Other versions of a are left out (2 runs)" in table.text()
+    (table,) = scores(baseline="a", all_versions=True)
+    assert column(table, "settings") == ["code=2026-01-01T00:00:00", "", "code=2026-06-01T00:00:00"]
+    assert column(table, "vs a code=2026-06-01T00:00:00") == ["+40.00 (n=1)", "+10.00", ""]
+    (table,) = scores(methods=["a code=2026-01 as old", "a as new"])
+    assert column(table, "average") == ["90.00 ± 0.00", "50.00"]
+
+
+def test_rows_and_columns_are_chosen_ordered_and_named(cli, store):
+    falling = np.array([[0.9], [0.9], [0.9], [0.8]])
+    store("x+y", 0.5, 0.7)
+    store("mine:Z", falling, config={"Z.c": 0.001})
+    store("mine:Z", 0.99, config={"Z.c": 2})
+    store("joint", 1.0, sees_all_tasks=True)
+    store("unwanted", 0.1)
+    line = "--method 'y+x as Ours' --method 'Z Z.c=1e-3 as Zed' --method joint --spread sd"
+    cli(f"report results --out report {line} --metric forgetting --metric average --baseline x+y")
+    rows = Path("report/1-pdigits20-scores.tex").read_text().splitlines()
+    assert rows[rows.index(r"\toprule") + 1 : rows.index(r"\bottomrule")] == [
+        r"method & n & forgetting & average & vs Ours \\",
+        r"\midrule",
+        r"Ours & 2 & \textbf{0.00 $\pm$ 0.00} & 60.00 $\pm$ 14.14 &  \\",
+        r"Zed & 1 & 10.00 & \textbf{80.00} & +30.00 \\",
+        r"joint & 1 & 0.00 & 100.00 & +50.00 \\",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--method finetun", "Did you mean 'finetune'"),
+        ("--baseline 'finetune steps=7'", "No run of finetune has steps=7"),
+        ("--metric forgeting", "Did you mean 'forgetting'"),
+        ("--spread var", "sd, se"),
+        ("--width 800", "in inches"),
+    ],
+)
+def test_a_wrong_choice_gets_one_line(cli, store, option, message):
+    store("finetune", 0.5)
+    ended = cli(f"report results {option}")
+    assert (ended.code, ended.err.count("\n")) == (2, 1)
+    assert message in ended.err
+
+
+def test_figures_keep_each_methods_look_and_leave_unlearned_tasks_blank(store, monkeypatch):
+    for strategy, score in {"a": 0.5, "b": 0.6, "c": 0.7}.items():
+        store(strategy, score)
+    store("c", 0.2, config={"steps": 3})
+    store("b", 0.9, config={"steps": 3})
+    drawn = []
+    monkeypatch.setattr(figures, "rendered", lambda figure: drawn.append(figure) or {"png": b""})
+    clbench.report("results")._repr_html_()
+    looks = {
+        (text.get_text(), line.get_color(), line.get_marker())
+        for legend in (legend for figure in drawn for legend in figure.legends)
+        for text, line in zip(legend.get_texts(), legend.legend_handles, strict=True)
+    }
+    assert [len(set(part)) for part in (looks, *zip(*looks, strict=True))] == [3] * 4
+    assert not any(figure.get_suptitle() for figure in drawn)
+    cells = drawn[1].axes[0].images[0].get_array()
+    assert cells.mask.tolist() == (~np.tri(4, dtype=bool)).tolist()
+
+
+def test_failed_foreign_and_damaged_runs_are_named_and_left_out(cli, store):
+    store("a", 0.5, 0.6)
+    store("a", 0.1, seed=2, tasks=1, status="failed", error="it diverged")
+    Path("results/1/matrix.csv").write_text("after_task")
+    Path("results/other").mkdir()
+    Path("results/other/run.json").write_text('{"epoch": 3')
+    ended = cli("report results")
+    assert ended.code == 0
+    for text in ("it diverged", "failed: 1 of a", "1/matrix.csv", "other/run.json"):
+        assert text in ended.out
+    with pytest.warns(UserWarning, match="is damaged"):
+        frame = clbench.table("results")
+    assert frame["status"].tolist() == ["finished", "failed"]
+    assert (frame["average_accuracy"].mean(), frame["steps"].tolist()) == (0.5, [2, 2])
+
+
+def test_the_files_are_written_though_nobody_reads_the_output(cli, store, monkeypatch):
+    def closed(text):
+        raise BrokenPipeError
+
+    store("a", 0.5, tasks=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.stdout, "write", closed)
+        with pytest.raises(BrokenPipeError):
+            cli("report results --out report")
+    assert Path("report/report.html").exists()
 
 
 @pytest.fixture
-def awkward(cli, run):
-    path = run("finetune").folder / "run.json"
-    path.write_text(
-        json.dumps(json.loads(path.read_text()) | {"strategy": AWKWARD, "scenario": "../<b>"})
-    )
-    return cli("report results --out report")
+def awkward(cli, store):
+    store(AWKWARD, 0.5, scenario="../<b>")
+    return cli("report results --out report --titles")
 
 
 def test_names_stay_text_in_every_format(awkward):
-    assert AWKWARD in awkward.out
-    assert set(pd.read_csv("report/report.csv")["strategy"]) == {f"'{AWKWARD}"}
+    spelt = AWKWARD.replace("\x1b", r"\x1b")
+    assert spelt in awkward.out
+    assert set(pd.read_csv("report/report.csv")["strategy"]) == {f"'{spelt}"}
     assert r"=a\_b \& \<i\>c\</i\> \$x\$ \[d\] 100%\|" in Path("report/report.md").read_text()
     assert r"=a\_b \& \textless{}i\textgreater{}c" in Path("report/report.tex").read_text()
     page = Path("report/report.html").read_text()
     assert "=a_b &amp; &lt;i&gt;c" in page
-    assert page.count("src=") == page.count('src="data:image/png') == 3
-    assert len(list(Path("report").glob("*.png"))) == 3
+    assert "<b>," not in page
+    pictures = len(list(Path("report").glob("*.png")))
+    assert page.count("src=") == page.count('src="data:image/png') == pictures >= 3
+
+
+def test_a_task_name_cant_command_the_terminal(capsys):
+    ConsoleProgress().message("task 1/2 cat\x1b]0;title\x07")
+    assert capsys.readouterr().err == "task 1/2 cat\\x1b]0;title\\x07\n"
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="there is no pdflatex")
@@ -82,45 +257,5 @@ def test_the_latex_compiles(awkward):
     )
 
 
-def test_the_short_cut_for_perturbations_equals_changing_each_weight():
-    torch.manual_seed(0)
-    hidden, weight = torch.randn(200, 6).relu() / 10, torch.randn(4, 6)
-    labels = (hidden @ weight.T + 0.05 * torch.randn(200, 4)).argmax(1)
-    outputs, units = torch.unravel_index(torch.arange(24), (4, 6))
-
-    def right(nudge):
-        return ((hidden @ (weight + nudge.view(4, 6)).T).argmax(1) == labels).sum().item()
-
-    expected = [(right(n) + right(-n)) / 2 - right(0 * n) for n in 10 * torch.eye(24)]
-    assert _gain(hidden @ weight.T, labels, outputs, hidden[:, units]).tolist() == expected
-
-
-def test_analyze_finds_importance_to_matter_in_a_whole_run(cli):
-    cli("run --scenario pdigits20 --strategy xdg+si --keep-model --device cpu")
-    ended = cli("analyze results --out analysis")
-    found = pd.read_csv("analysis/perturbation.csv")
-    assert (r := found["importance"].corr(found["change"])) < -0.5
-    assert f"{r:.3f}" in ended.out
-
-
-def test_analyze_retrains_what_kept_no_model(cli, run):
-    runs = run("si", keep_model=True), run("xdg+si")
-    cli(f"analyze {runs[0].folder} {runs[1].folder} --out analysis")
-    assert [result.strategy for result in clbench.load("analysis/runs")] == ["xdg+si"]
-    counts = pd.read_csv("analysis/layers.csv").groupby(["run", "layer"])["weights"].sum()
-    assert counts["si"].tolist() == [64 * 80, 80 * 80, 80 * 10]
-    assert len(pd.read_csv("analysis/distance.csv")) == 8
-    assert "no importance" in cli(f"analyze {run('xdg').folder}").err
-
-
-def test_only_shipped_values_differ_within_a_table(cli, mnist_dir):
-    line = "run --scenario pmnist100 --tasks 1 --set hidden=10"
-    cli(f"{line} --strategy finetune --strategy xdg --set steps=1")
-    cli(f"{line} --strategy si --set steps=2")
-    printed = cli("report results").out
-    assert printed.count("Percent, as mean") == 2
-    assert "input_dropout=0.2" in printed
-
-
 def test_rounding_error_below_zero_has_no_sign():
-    assert _cell(Estimate.of([-1e-17])) == "0.00"
+    assert Quantity("", "", percent=True, sign=1).text(-1e-17) == "0.00"

@@ -148,10 +148,10 @@ def test_a_users_environments_may_differ_in_size_and_the_agent_learns(run):
 
 
 def test_reports_normalise_each_game_before_averaging(cli, run):
-    for strategy, text in {"finetune": "1,900,5\n2,300,11\n", "si": "1,500,5\n2,500,6\n"}.items():
+    for strategy, rows in {"finetune": [[900, 5], [300, 11]], "si": [[500, 5], [500, 6]]}.items():
         result = run(strategy, "gym", TINY | {"curve_every": 1})
-        (result.folder / "matrix.csv").write_text(f"after_task,a,b\n{text}")
-        clbench.results.write(result.folder, result.record | {"untrained": [100, 1]}, {})
+        record = result.record | {"untrained": [100, 1]}
+        clbench.results.write(result.folder, record, {"episode_return": rows})
     assert "raw episode return" in cli("report results --out report").out
     means = pd.read_csv("report/report.csv").query("quantity == 'average_accuracy'")["mean"]
     assert means.tolist() == pytest.approx([(0.25 + 1) / 2, (0.5 + 0.5) / 2])

@@ -62,7 +62,9 @@ def main() -> None:
     except ClbenchError as error:
         if error.__cause__:  # Only an error in a plugin's own code is chained.
             traceback.print_exception(error.__cause__)
-        print(f"Error: {error}", file=sys.stderr)
+        from clbench.ui.terminal import printable
+
+        print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(2)
     except SystemExit as stop:
         if stop.code in (128 + signal.SIGINT, 128 + signal.SIGTERM):

@@ -1,7 +1,6 @@
 """Describe the installed plugins."""
 
 import inspect
-import textwrap
 from typing import Any
 
 from clbench.config import plugins
@@ -17,23 +16,27 @@ _HEADINGS: dict[plugins.Kind, str] = {"scenario": "Scenarios", "strategy": "Stra
 
 
 def show_all() -> None:
+    """Give each plugin one line, under its kind and its family or package."""
     for kind, heading in _HEADINGS.items():
-        show(heading)
+        groups: dict[str, dict[str, str]] = {heading: {}}
+        clashes = []
         for name in plugins.names(kind):
-            try:
-                plugin = plugins.load(kind, name)
-            except ClbenchError as error:
-                show(f"  {name}: unavailable. {error}")
-                continue
-            show(f"  {name}: {_summary(plugin)}")
-            if defaults := pairs(_defaults(name, plugin)):
-                show(textwrap.indent(textwrap.fill(defaults, 74, break_on_hyphens=False), " " * 6))
-        for name, (holder, *others) in plugins.registered(kind).items():
-            for other in others:
-                owner, loser = plugins.package(holder), plugins.package(other)
-                show(f"  {name} from {loser} is ignored: {owner} has that name. Use {other.value}.")
-        show("")
-    show("`clbench list NAME` explains the settings, and gives a scenario's tuned values.")
+            family, _, member = name.partition(":")
+            holder, *others = plugins.registered(kind)[family]
+            origin = family if member else plugins.package(holder)
+            group = heading if origin == "clbench" else f"{heading} from {origin}"
+            groups.setdefault(group, {})[name] = _summary(kind, name)
+            clashes += [
+                f"{family} from {plugins.package(other)} is ignored: {plugins.package(holder)} has "
+                f"that name. Use {other.value}."
+                for other in others
+            ]
+        for group, summaries in groups.items():
+            indent = max(map(len, summaries), default=0)
+            show(group, *(f"  {name:{indent}}  {text}" for name, text in summaries.items()), "")
+        if clashes:
+            show(*dict.fromkeys(clashes), "")
+    show("`clbench list NAME` gives a plugin's settings, and a scenario's tuned values.")
 
 
 def show_plugin(name: str) -> None:
@@ -47,8 +50,9 @@ def _show_settings(name: str, plugin: type) -> None:
         {"setting": key, "default": str(value), "meaning": described[key.rpartition(".")[2]].help}
         for key, value in _defaults(name, plugin).items()
     ]
-    title = f"{name}: {inspect.getdoc(plugin)}"
-    show(*Table(title, rows, ("setting", "default", "meaning")).for_terminal())
+    show(f"{name}: {inspect.getdoc(plugin)}")
+    if rows:
+        show(*Table("Settings", rows, list(rows[0])).for_terminal())
     if issubclass(plugin, Scenario) and (entries := card_of(plugin).tuned):
         rows = [
             {
@@ -61,8 +65,11 @@ def _show_settings(name: str, plugin: type) -> None:
         show(*Table("Values per combination", rows, list(rows[0])).for_terminal())
 
 
-def _summary(plugin: type) -> str:
-    return (inspect.getdoc(plugin) or "").partition("\n")[0]
+def _summary(kind: plugins.Kind, name: str) -> str:
+    try:
+        return (inspect.getdoc(plugins.load(kind, name)) or "").partition("\n")[0]
+    except ClbenchError as error:
+        return f"Unavailable. {error}"
 
 
 def _defaults(name: str, plugin: type) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from typer import Argument
 
 def list_plugins(
     names: Annotated[
-        list[str] | None, Argument(help="Show only these, with help and tuned values.")
+        list[str] | None, Argument(help="Show the settings and tuned values of these.")
     ] = None,
 ) -> None:
-    """Show the scenarios and strategies, with their settings and defaults."""
+    """List the scenarios and strategies, or the settings of some."""
     from clbench.cli import catalogue
 
     if names:

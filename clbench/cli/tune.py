@@ -1,14 +1,13 @@
 """`clbench tune`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from clbench.cli import options
-from clbench.errors import ClbenchError, require_extra, unknown
-
-_SAMPLED_TRIALS = 20
+from clbench.limits import require_runs
 
 
 def tune(
@@ -21,11 +20,11 @@ def tune(
     search: Annotated[
         str | None, Option(metavar="grid|sampled", help="The grid and its midpoint, or TPE.")
     ] = None,
-    trials: Annotated[
-        int | None, Option(min=1, help=f"Sample this many; {_SAMPLED_TRIALS} by default.")
-    ] = None,
+    trials: Annotated[int | None, Option(min=1, help="Sample this many; 20 by default.")] = None,
     seeds: Annotated[int, Option(min=1, help="Average each trial over this many seeds.")] = 1,
-    prune: Annotated[bool, Option(help="Stop trials that can no longer win.")] = True,
+    prune: Annotated[
+        bool, Option(help="Stop trials that look lost. One of them may be the best.")
+    ] = False,
     tasks: options.Tasks = None,
     settings: options.Settings = None,
     device: options.Device = "auto",
@@ -33,25 +32,33 @@ def tune(
     data_dir: options.DataDir = None,
     out: Annotated[Path, Option(help="For the trials, and best.toml.")] = Path("results/tuning"),
     threads: options.Threads = None,
+    jobs: options.Jobs = None,
 ) -> None:
     """Search strengths on validation data, and write the winners as a study. It resumes."""
-    if search not in (None, "grid", "sampled"):
-        raise unknown("search", str(search), ("grid", "sampled"))
-    if search == "grid" and trials:
-        raise ClbenchError("--trials is for --search sampled; a grid has as many as it has points.")
-    sampled = trials or (_SAMPLED_TRIALS if search == "sampled" else None)
-    fixed, ranges = options.parse_settings(settings), options.parse_settings(param)
-    require_extra("tune", "optuna")
+    fixed, params = options.parse_settings(settings), options.parse_settings(param)
+    require_runs(seeds * (trials or 1))
 
-    from clbench.config.spec import Resolver
-    from clbench.runs.execution import Execution
-    from clbench.tools.tune import plan
-    from clbench.ui.terminal import show
+    with options.quick_imports():
+        from clbench.tools.tune import tuning
+        from clbench.ui.terminal import show
 
-    execution = Execution.choose(out, data_dir, device, engine, threads)
-    pairs = [Resolver(one, other) for one in scenario for other in strategy]
-    for own in plan.searches(pairs, fixed, ranges, seeds, tasks, execution):
-        tried = own.run(sampled if own.axes else None, prune=prune)
-        show(*plan.table(own, tried).for_terminal())
-        plan.add_to_study(execution.out / "best.toml", own, plan.winner(own, tried))
-    show(f"\nScore the winners on test data: clbench run {out / 'best.toml'} --seeds 5")
+    found = tuning.tune(
+        scenario,
+        strategy,
+        params=params,
+        search=search,
+        trials=trials,
+        seeds=seeds,
+        prune=prune,
+        tasks=tasks,
+        settings=fixed,
+        device=device,
+        engine=engine,
+        data_dir=data_dir,
+        out=out,
+        threads=threads,
+        jobs=jobs,
+    )
+    for winner in found.winners:
+        show(*winner.table().for_terminal())
+    show(f"\nScore the winners on test data: clbench run {shlex.quote(str(found.path))} --seeds 5")

@@ -186,6 +186,18 @@ def require_known(given: Iterable[str], known: Collection[str]) -> None:
         raise unknown("setting", strangers[0], known)
 
 
+def listed(things: Any) -> list[Any]:
+    """Return one name or plugin, or several, as a list."""
+    return list(things) if isinstance(things, list | tuple) else [things]
+
+
+def combination_name(strategy: StrategyLike) -> str:
+    """Return what `--strategy` would take."""
+    if isinstance(strategy, str):
+        return strategy
+    return "+".join(_named("strategy", part)[0] for part in _parts(strategy))
+
+
 def _parts(strategy: StrategyLike) -> list[Any]:
     if isinstance(strategy, str):
         return [part.strip() for part in strategy.split("+")]

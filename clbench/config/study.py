@@ -2,16 +2,32 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
 
 from clbench.config.card import components
-from clbench.config.spec import Resolver, Spec, prefix_of, require_known
+from clbench.config.spec import (
+    Resolver,
+    ScenarioLike,
+    Spec,
+    StrategyLike,
+    combination_name,
+    prefix_of,
+    require_known,
+)
 from clbench.config.toml_files import read_toml
 from clbench.errors import ClbenchError
 from clbench.limits import require_runs
@@ -39,6 +55,26 @@ class Block(BaseModel):
     tasks: PositiveInt | None = None
     set: dict[str, Any] = {}
     searched: Searched | None = None
+
+    @classmethod
+    def of(
+        cls,
+        scenarios: list[ScenarioLike],
+        strategies: list[StrategyLike],
+        seeds: int | Collection[int] | None = None,
+        tasks: int | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """From Python, plugins may also be classes and instances."""
+        if isinstance(seeds, Collection):
+            require_runs(len(seeds))
+            seeds = list(map(int, seeds))
+        try:
+            block = cls(seeds=seeds, tasks=tasks, set=dict(settings or {}))
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ClbenchError(f"Bad value for {first['loc'][0]}: {first['msg']}.") from None
+        return block.model_copy(update={"scenarios": scenarios, "strategies": strategies})
 
 
 class Study(Block):
@@ -69,9 +105,8 @@ def expand(study: Study, given: Block) -> list[Spec]:
         for scenario, strategy in itertools.product(scenarios, strategies):
             pair = Resolver(scenario, strategy)
             known.update(pair.keys)
-            if scenario in (given.scenarios or [scenario]) and (
-                strategies is given.strategies or is_selected(strategy, given.strategies)
-            ):
+            chosen = scenario in (given.scenarios or [scenario])
+            if chosen and is_selected(strategy, given.strategies):
                 lists = _swept(pair, study.set, block.set, given.set)
                 crosses.append(_Cross(pair, lists, seeds, tasks))
         require_known(dict(_flat(block.set, known)), known)
@@ -103,8 +138,9 @@ class _Cross:
                 yield replace(spec, seed=seed)
 
 
-def is_selected(strategy: str, wanted: Sequence[str]) -> bool:
-    return not wanted or components(strategy) in map(components, wanted)
+def is_selected(strategy: StrategyLike, wanted: Sequence[StrategyLike]) -> bool:
+    names = [components(combination_name(own)) for own in (strategy, *wanted)]
+    return not wanted or names[0] in names[1:]
 
 
 def distinct(specs: Sequence[Spec]) -> list[Spec]:

@@ -1,13 +1,13 @@
 """Gather stored runs, and tell the versions of the code that made them apart."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
 from clbench.config.stored import completed
 from clbench.errors import ClbenchError
-from clbench.results import Result, read
+from clbench.results import Result, load_all
 
 RunsLike = str | Path | Result | Iterable[str | Path | Result]
 
@@ -24,16 +24,6 @@ def gather(runs: RunsLike) -> tuple[list[Result], list[str]]:
         raise errors[0] if errors else ClbenchError("No runs were given.")
     distinct = {(run.folder.absolute(), run.visits): run for run in found}
     return [completed(run) for run in distinct.values()], [str(error) for error in errors]
-
-
-def load_all(folder: str | Path, skip: Callable[[ClbenchError], object]) -> list[Result]:
-    found = []
-    for path in sorted(Path(folder).expanduser().rglob("run.json")):
-        try:
-            found.append(read(path.parent))
-        except ClbenchError as error:
-            skip(error)
-    return found
 
 
 def written(runs: Iterable[Result]) -> datetime:

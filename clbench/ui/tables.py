@@ -1,25 +1,46 @@
-"""One table of text, for the terminal, Markdown and LaTeX. In each, users' text stays text."""
+"""One table of text, for the terminal, Markdown, HTML and LaTeX. Users' text stays text in each."""
 
+import html
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import rich.box
 import rich.table
+from rich.cells import cell_len
 
-_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "±": r"$\pm$",
-    "\n": " ",
-}
+from clbench.ui import terminal
+
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi chi "
+    "psi omega Gamma Delta Theta Lambda Pi Sigma Phi Psi Omega"
+)
+
+
+def _greek(name: str) -> str:
+    case = "small" if name.islower() else "capital"
+    return unicodedata.lookup(f"greek {case} letter {name.replace('mbda', 'mda')}")
+
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {_greek(name): f"$\\{name}$" for name in _GREEK.split()}
+    | {
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",
+        "*": "{*}",
+        "±": r"$\pm$",
+    }
+)
 _SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+_CHARACTERS_IN_A_COLUMN = 60
 
 
 @dataclass(frozen=True)
@@ -30,66 +51,116 @@ class Table:
     left: Sequence[str] = ()
     """The headings of columns that hold words; the others hold numbers, and align right."""
     notes: Sequence[str] = ()
+    """What any reader needs. In LaTeX they are the caption."""
+    remarks: Sequence[str] = ()
+    """What only the author needs. In LaTeX they are comments."""
+    bold: Collection[tuple[int, str]] = frozenset()
+    """Cells, by the position of their row and by their heading."""
 
-    @property
+    @cached_property
     def headings(self) -> list[str]:
         """Keep each row's order, and leave out columns that are empty throughout."""
         order: list[str] = []
-        for row in self.rows:
+        for keys in dict.fromkeys(map(tuple, self.rows)):
             place = 0
-            for heading in row:
+            for heading in keys:
                 if heading not in order:
                     order.insert(place, heading)
                 place = order.index(heading) + 1
         return [heading for heading in order if any(row.get(heading) for row in self.rows)]
 
-    @property
-    def cells(self) -> list[list[str]]:
-        headings = self.headings
-        return [[row.get(heading, "") for heading in headings] for row in self.rows]
+    def _grid(self, escape: Callable[[str], str], bold: str = "{}") -> list[list[str]]:
+        """Return the headings, and then each row's cells."""
+        body = [
+            [
+                (bold if (number, heading) in self.bold else "{}").format(escape(_line(cell)))
+                for heading in self.headings
+                for cell in [row.get(heading, "")]
+            ]
+            for number, row in enumerate(self.rows)
+        ]
+        return [[escape(_line(heading)) for heading in self.headings], *body]
+
+    def _aligned(self) -> list[str]:
+        grid = self._grid(str)
+        widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
+
+        def pad(cell: str, heading: str, width: int) -> str:
+            gap = " " * (width - cell_len(cell))
+            return cell + gap if heading in self.left else gap + cell
+
+        head, *body = ("  ".join(map(pad, row, self.headings, widths)).rstrip() for row in grid)
+        return [head, "-" * (sum(widths) + 2 * len(widths) - 2), *body]
+
+    def text(self) -> str:
+        words = [*map(_line, self.notes), *map(_line, self.remarks)]
+        return "\n".join([_line(self.title), "", *self._aligned(), *["", *words] * bool(words)])
 
     def for_terminal(self) -> list[str | rich.table.Table]:
+        """Only a terminal that is too narrow needs Rich's folding, which is slow."""
+        room = terminal.width()
+        if room is None or len(self._aligned()[1]) <= room:
+            return [f"\n{self.text()}"]
         grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for heading in self.headings:
+        head, *body = self._grid(str)
+        for heading, text in zip(self.headings, head, strict=True):
             grid.add_column(
-                heading, justify="left" if heading in self.left else "right", overflow="fold"
+                text, justify="left" if heading in self.left else "right", overflow="fold"
             )
-        for row in self.cells:
+        for row in body:
             grid.add_row(*row)
-        return [f"\n{self.title}", grid, *self.notes]
+        return [f"\n{self.title}", grid, *self.notes, *self.remarks]
 
     def markdown(self) -> str:
         rule = ["---" if heading in self.left else "--:" for heading in self.headings]
-        head, *body = (
-            [markdown_text(cell) for cell in row] for row in [self.headings, *self.cells]
-        )
+        head, *body = self._grid(markdown_text, "**{}**")
         grid = "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *body])
-        notes = "\n".join(f"- {markdown_text(note)}" for note in self.notes)
+        notes = "\n".join(f"- {markdown_text(note)}" for note in (*self.notes, *self.remarks))
         return "\n\n".join(filter(None, [f"## {markdown_text(self.title)}", grid, notes])) + "\n"
 
-    def latex(self) -> str:
+    def html(self) -> str:
+        """The classes stop a notebook from reading dollar signs as mathematics."""
+        styles = [
+            "text-align:left" if heading in self.left else "text-align:right;white-space:nowrap"
+            for heading in self.headings
+        ]
+
+        def line(tag: str, row: list[str]) -> str:
+            cells = (f'<{tag} style="{s}">{c}</{tag}>' for s, c in zip(styles, row, strict=True))
+            return f"<tr>{''.join(cells)}</tr>"
+
+        head, *body = self._grid(html.escape, "<b>{}</b>")
+        lines = ['<section class="tex2jax_ignore mathjax_ignore">']
+        lines += [f"<h3>{html.escape(_line(self.title))}</h3>", '<div style="overflow-x:auto">']
+        lines += [f"<table><thead>{line('th', head)}</thead><tbody>"]
+        lines += [*(line("td", row) for row in body), "</tbody></table></div>"]
+        lines += [f"<p>{html.escape(_line(note))}</p>" for note in (*self.notes, *self.remarks)]
+        return "\n".join([*lines, "</section>"])
+
+    def latex(self, label: str) -> str:
+        """A table that would be too small in one column of a page takes both."""
         columns = "".join("l" if heading in self.left else "r" for heading in self.headings)
-        head, *body = (
-            " & ".join(map(_latex_text, r)) + r" \\" for r in [self.headings, *self.cells]
-        )
-        caption = " ".join(map(_latex_text, [f"{self.title}.", *self.notes]))
-        lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{caption}}}\smallskip"]
+        head, *body = (" & ".join(r) + r" \\" for r in self._grid(_latex_text, r"\textbf{{{}}}"))
+        caption = _latex_text(_line(" ".join([f"{self.title}.", *self.notes])))
+        kind = "table*" if len(self._aligned()[1]) > _CHARACTERS_IN_A_COLUMN else "table"
+        lines = [f"% {_line(remark)}" for remark in self.remarks]
+        lines += [rf"\begin{{{kind}}}[tbp]", r"\centering"]
+        lines += [rf"\caption{{{caption}}}\label{{tab:{label}}}\smallskip"]
         lines += [_SHRINK_TO_FIT, rf"\begin{{tabular}}{{{columns}}}"]
         lines += [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
-        return "\n".join([*lines, r"\end{tabular}}", r"\end{table}", ""])
+        return "\n".join([*lines, r"\end{tabular}}", rf"\end{{{kind}}}", ""])
+
+
+def _line(text: str) -> str:
+    return terminal.printable(text).replace("\n", " ")
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&#~$])", r"\\\1", text).replace("\n", " ")
+    return re.sub(r"([\\`*_\[\]<>|&#~$])", r"\\\1", _line(text))
 
 
 def _latex_text(text: str) -> str:
-    return text.translate(str.maketrans(_LATEX))
-
-
-def metric_heading(metric: str) -> str:
-    short = {"average_accuracy": "average", "learning_accuracy": "learning"}.get(metric, metric)
-    return short.removeprefix("average_").removesuffix("_transfer").replace("_", " ")
+    return re.sub(r"^-(?=\d)", "$-$", text.translate(_LATEX))
 
 
 def pairs(settings: Mapping[str, object]) -> str:

@@ -1,26 +1,32 @@
 """Tables of runs: how they ended, and how far they have come."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from clbench.config.spec import Spec
-from clbench.errors import MissingData
+from clbench.config.stored import completed
 from clbench.runs.execution import Execution
-from clbench.runs.job import Job
+from clbench.runs.launch.dry_run import states
 from clbench.runs.launch.grid import Outcome
+from clbench.tools.report.quantities import quantities
 from clbench.tools.verify.published import final_percent
-from clbench.ui.tables import Table, metric_heading, pairs
+from clbench.ui.tables import Table, pairs
 from clbench.ui.terminal import show
 
 
-def show_outcomes(outcomes: Sequence[Outcome]) -> None:
-    """Print a table for each scenario and setting, with a row for each run."""
+def outcome_tables(outcomes: Sequence[Outcome]) -> Iterator[Table]:
+    """Yield a table for each scenario and setting, with a row for each run."""
     for title in dict.fromkeys(map(_title, outcomes)):
         own = [outcome for outcome in outcomes if _title(outcome) == title]
         labels = varied_settings([outcome.spec for outcome in own])
         rows = [_row(outcome, label) for outcome, label in zip(own, labels, strict=True)]
         notes = list(dict.fromkeys(note for outcome in own for note in _notes(outcome)))
-        show(*Table(title, rows, ("strategy", "settings"), notes).for_terminal())
+        yield Table(title, rows, ("strategy", "settings"), notes)
+
+
+def show_outcomes(outcomes: Sequence[Outcome]) -> None:
+    for table in outcome_tables(outcomes):
+        show(*table.for_terminal())
     for out in dict.fromkeys(o.result.folder.parent for o in outcomes if o.result):
         show(f"Results are in {out}")
 
@@ -33,23 +39,14 @@ def show_states(specs: Sequence[Spec], execution: Execution) -> None:
             "strategy": spec.strategy_name,
             "settings": settings,
             "seed": str(spec.seed),
-            "state": _state(spec, execution),
+            "state": state,
         }
-        for spec, settings in zip(specs, varied_settings(specs), strict=True)
+        for spec, settings, state in zip(
+            specs, varied_settings(specs), states(specs, execution), strict=True
+        )
     ]
     title = f"{len(rows)} runs, {sum(row['state'] == 'done' for row in rows)} done"
     show(*Table(title, rows, ("scenario", "strategy", "settings", "state")).for_terminal())
-
-
-def _state(spec: Spec, execution: Execution) -> str:
-    try:
-        job = Job(spec, execution)
-    except MissingData:
-        return "to do; its data is missing"
-    if job.stored():
-        return "done"
-    begun = job.begun()
-    return f"{begun.status} after {begun.visits} of {job.visits} tasks" if begun else "to do"
 
 
 def varied_settings(specs: Sequence[Spec]) -> list[str]:
@@ -76,12 +73,11 @@ def _row(outcome: Outcome, settings: str) -> dict[str, str]:
     if (result := outcome.result) is None:
         return row | {"tasks": "", "average": "failed"}
     row["tasks"] = str(result.visits)
-    for name, value in result.metrics.items():
-        heading = metric_heading(name)
-        row[heading] = (
-            "" if value is None else f"{value:z.2%}" if result.in_percent else f"{value:z.2f}"
-        )
-        if name == "average_accuracy" and (published := final_percent(result)):
+    for quantity in quantities(result):
+        value = result.metrics[quantity.name]
+        text = "" if value is None else quantity.text(value) + "%" * quantity.percent
+        row[quantity.heading] = text
+        if quantity.name == "average_accuracy" and (published := final_percent(completed(result))):
             row["published"] = f"{published}%"
     return row
 
@@ -90,8 +86,10 @@ def _notes(outcome: Outcome) -> list[str]:
     if (result := outcome.result) is None:
         return [f"{outcome.spec.label} failed: {outcome.error}"]
     notes = [f"Not the published protocol: {text}." for text in result.record["departures"]]
-    if outcome.spec.untuned:
-        notes.append(f"{result.strategy}'s default strengths aren't tuned for this scenario.")
+    if outcome.spec.grids() and not outcome.spec.tuning_on(result.record["stream_length"]):
+        notes.append(
+            f"{result.strategy}'s default strengths aren't tuned for this protocol and length."
+        )
     if not result.in_percent:
         measure = result.record["measures"][0].replace("_", " ")
         notes.append(f"Scores are raw means of {measure}. `clbench report` normalises them.")

@@ -1,131 +1,126 @@
-"""A comparison's three figures."""
+"""A comparison's figures. Each is a function that paints a canvas and returns the caption."""
 
-import math
-import textwrap
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from clbench.results import Result
+from clbench.tools.report.choices import Choices
+from clbench.tools.report.drawing import Canvas, style_of
 from clbench.tools.report.groups import Comparison
+from clbench.tools.report.methods import Method
 from clbench.tools.verify.published import comparable
-from clbench.ui.plotting import COLOURS, figure
+from clbench.ui.plotting import rendered, styled_figure
+from clbench.ui.terminal import printable
 
-_PANELS_PER_ROW = 3
-_MOST_NAMED_TASKS = 25
-
-
-def draw(comparison: Comparison, stem: Path) -> dict[Path, str]:
-    """Draw the best methods, as many as there are colours. Return each PNG with its caption."""
-    shown = Comparison(comparison.title, comparison.methods[: len(COLOURS)])
-    scores = [100 * method.matrices() for method in shown.methods]
-    measure = shown.first.record["measures"][0].replace("_", " ")
-    unit = f"{measure} (%)" if shown.first.in_percent else f"normalised {measure} (%)"
-    title = textwrap.fill(shown.title, 80)
-    if len(shown.methods) < len(comparison.methods):
-        title += f"\nthe best {len(shown.methods)} of {len(comparison.methods)} methods"
-    rows = math.ceil(len(scores) / _PANELS_PER_ROW)
-    drawings = [
-        (
-            "average",
-            _averages,
-            3.8,
-            "The mean over the tasks learned so far. Bands are standard errors.",
-        ),
-        (
-            "matrix",
-            _heat_maps,
-            0.5 + 2.2 * rows,
-            "Each task after each task, as the mean over seeds.",
-        ),
-        ("final", _final_scores, 3.8, "Each task at the end. Bands are standard errors."),
-    ]
-    if "frames_per_step" in shown.first.record:
-        height = 1.0 + 2 * math.ceil(len(shown.first.record["tasks"]) / _PANELS_PER_ROW)
-        drawings.append(("games", _games, height, "Each game's raw score. Grey marks its turns."))
-    captions = {}
-    for name, paint, height, caption in drawings:
-        with figure(stem.with_name(f"{stem.name}-{name}"), 6.5, height) as drawing:
-            drawing.suptitle(title)
-            paint(drawing, shown, scores, unit)
-        captions[stem.with_name(f"{stem.name}-{name}.png")] = caption
-    return captions
+_NAMED_TASKS_PER_INCH = 6.2
+_PUBLISHED: dict[str, Any] = {"marker": "*", "ms": 8, "fillstyle": "none", "ls": "", "zorder": 3}
 
 
-def _band(axes: Axes, per_seed: NDArray[np.float64], colour: str, at: Any = None) -> Line2D:
-    measured = ~np.isnan(per_seed).any(0)
-    if at is None:
-        at = 1 + np.arange(per_seed.shape[1])
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    x, values = at[measured], per_seed[:, measured]
-    mean = values.mean(0)
-    if len(values) > 1:
-        error = values.std(0, ddof=1) / math.sqrt(len(values))
-        axes.fill_between(x, mean - error, mean + error, color=colour, alpha=0.2, linewidth=0)
-    axes.grid(axis="y", alpha=0.25)
-    return axes.plot(x, mean, color=colour, marker="." if len(x) <= 25 else "")[0]
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    files: dict[str, bytes]
+    """The content in each format."""
 
 
-def _legend(drawing: Figure, lines: list[Any], labels: list[str]) -> None:
-    columns = max(1, min(4, 85 // (8 + max(map(len, labels)))))
-    wrapped = [textwrap.fill(label, 85) for label in labels]
-    drawing.legend(lines, wrapped, loc="outside lower center", ncols=columns)
+def draw(comparison: Comparison, choices: Choices) -> dict[str, Picture]:
+    """Return each figure that applies, by the end of its files' names."""
+    found = {}
+    for name, paint in FIGURES.items():
+        with styled_figure(choices.width, 0, font_size=8) as figure:
+            canvas = Canvas(figure, comparison, choices)
+            if not (caption := paint(canvas)):
+                continue
+            if (shown := len(canvas.methods)) < len(comparison.methods):
+                caption += f" These are the first {shown} of {len(comparison.methods)} methods."
+            if choices.titles:
+                canvas.title(comparison.title)
+            found[name] = Picture(f"{comparison.title}. {caption}", rendered(figure))
+    return found
 
 
-def _averages(drawing: Figure, shown: Comparison, scores: list[Any], unit: str) -> None:
-    axes, lines, labels, points = drawing.subplots(), [], [], []
-    for method, matrices, colour in zip(shown.methods, scores, COLOURS, strict=False):
-        order = method.first.record["order"]
-        seen = [sorted(set(order[: visit + 1])) for visit in range(len(order))]
-        means = np.stack([matrices[:, v, tasks].mean(1) for v, tasks in enumerate(seen)], 1)
-        lines.append(_band(axes, means, colour))
-        labels.append(method.label)
-        for row in comparable(method.first):
-            points += axes.plot(row.after_tasks, row.percent, "D", color=colour, fillstyle="none")
-    if points:
-        lines.append(Line2D([], [], marker="D", color="black", fillstyle="none", linestyle=""))
-        labels.append("published")
-    axes.set(xlabel="tasks learned", ylabel=f"mean {unit}")
-    _legend(drawing, lines, labels)
+def _learned(method: Method) -> NDArray[np.bool_]:
+    """Return, by seed, visit and task, whether that task has been trained on by then."""
+    orders = np.array([run.record["order"] for run in method.runs])
+    visited = orders[:, :, None] == np.arange(len(method.first.record["tasks"]))
+    return np.logical_or.accumulate(visited, axis=1)
 
 
-def _final_scores(drawing: Figure, shown: Comparison, scores: list[Any], unit: str) -> None:
-    axes = drawing.subplots()
-    lines = [_band(axes, own[:, -1], colour) for own, colour in zip(scores, COLOURS, strict=False)]
-    axes.set(xlabel="task", ylabel=f"final {unit}")
-    names = {tuple(run.record["tasks"]) for method in shown.methods for run in method.runs}
-    tasks = names.pop()
-    if not names and len(tasks) <= _MOST_NAMED_TASKS and tasks[0] != "task_1":
-        short = [textwrap.shorten(task, 24, placeholder="...") for task in tasks]
-        axes.set_xticks(
-            range(1, len(tasks) + 1), short, rotation=50, ha="right", rotation_mode="anchor"
+def _averages(canvas: Canvas) -> str:
+    axes, lines, points = canvas.axes(), [], []
+    for method in canvas.methods:
+        lines.append(
+            canvas.band(axes, method, 100 * method.matrices().mean(2, where=_learned(method)))
         )
-    _legend(drawing, lines, [method.label for method in shown.methods])
+        colour = style_of(method)["color"]
+        for row in comparable(method.first):
+            points += axes.plot(row.after_tasks, row.percent, color=colour, **_PUBLISHED)
+    axes.set(xlabel="tasks learned", ylabel=f"mean {canvas.unit}")
+    key = [Line2D([], [], color="black", **_PUBLISHED)] if points else []
+    canvas.legend(lines + key, ["published"] * len(key))
+    return f"The mean over the tasks learned so far.{canvas.about_bands}"
 
 
-def _games(drawing: Figure, shown: Comparison, scores: list[Any], unit: str) -> None:
+def _heat_maps(canvas: Canvas) -> str:
+    means = [100 * np.where(_learned(m), m.matrices(), np.nan).mean(0) for m in canvas.methods]
+    low, high = np.nanmin(means), np.nanmax(means)
+    labels = [method.label for method in canvas.methods]
+    panels = canvas.panels(labels, 1.5, xlabel="task", ylabel="after task")
+    for axes, mean in zip(panels, means, strict=True):
+        extent = 0.5, mean.shape[1] + 0.5, len(mean) + 0.5, 0.5
+        image = axes.imshow(
+            mean, vmin=low, vmax=high, extent=extent, aspect="auto", interpolation="none"
+        )
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    canvas.figure.colorbar(image, ax=panels, label=canvas.unit, aspect=30, pad=0.03)
+    return "Each task after each task, as the mean over seeds. A blank is unlearned or unmeasured."
+
+
+def _final_scores(canvas: Canvas) -> str:
+    names = {tuple(run.record["tasks"]) for method in canvas.methods for run in method.runs}
+    tasks = names.pop()
+    room = len(tasks) <= _NAMED_TASKS_PER_INCH * canvas.choices.width
+    named = room and not names and tasks[0] != "task_1"
+    axes = canvas.axes(0.5 * named)
+    lines = [canvas.band(axes, m, 100 * m.matrices()[:, -1]) for m in canvas.methods]
+    axes.set(xlabel="task", ylabel=f"final {canvas.unit}")
+    if named:
+        short = [printable(task if len(task) <= 18 else f"{task[:15]}...") for task in tasks]
+        slant: Any = {"rotation": 60, "ha": "right", "va": "center", "rotation_mode": "anchor"}
+        axes.set_xticks(range(1, len(tasks) + 1), short, fontsize=7, **slant)
+    canvas.legend(lines)
+    return f"Each task at the end.{canvas.about_bands}"
+
+
+def _games(canvas: Canvas) -> str | None:
     """Frames are the protocol's: what a method plays in phases of its own isn't counted."""
-    record = shown.first.record
-    steps, millions = record["config"]["steps"], record["frames_per_step"] / 1e6
-    panels = _panels(drawing, len(record["tasks"]), record["measures"][0].replace("_", " "))
-    for task, (name, axes) in enumerate(zip(record["tasks"], panels, strict=True)):
-        for visit in np.flatnonzero(np.equal(record["order"], task)):
+    first = canvas.comparison.first
+    if "frames_per_step" not in first.record:
+        return None
+    steps, millions = first.config["steps"], first.record["frames_per_step"] / 1e6
+    panels = canvas.panels(
+        first.record["tasks"], 1.6, xlabel="frames (millions)", ylabel=canvas.measure
+    )
+    for task, axes in enumerate(panels):
+        for visit in np.flatnonzero(np.equal(first.record["order"], task)):
             axes.axvspan(visit * steps * millions, (visit + 1) * steps * millions, color="0.93")
         lines = []
-        for method, colour in zip(shown.methods, COLOURS, strict=False):
+        for method in canvas.methods:
             seeds = pd.DataFrame([_progress(run, task) for run in method.runs]).sort_index(axis=1)
-            lines.append(_band(axes, seeds.to_numpy(), colour, seeds.columns.to_numpy() * millions))
-        axes.set(
-            title=name, xlabel="frames (millions)", xlim=(0, shown.first.visits * steps * millions)
-        )
-    _legend(drawing, lines, [method.label for method in shown.methods])
+            at = seeds.columns.to_numpy() * millions
+            lines.append(canvas.band(axes, method, seeds.to_numpy(), at))
+        axes.set_xlim(0, first.visits * steps * millions)
+        axes.locator_params(nbins=3)
+    canvas.legend(lines)
+    return f"Each game's raw score. Grey marks its turns.{canvas.about_bands}"
 
 
 def _progress(run: Result, task: int) -> dict[int, float]:
@@ -140,25 +135,10 @@ def _progress(run: Result, task: int) -> dict[int, float]:
     return points | dict(zip(rows.index * steps, rows, strict=True))
 
 
-def _panels(drawing: Figure, count: int, ylabel: str) -> list[Axes]:
-    rows = math.ceil(count / _PANELS_PER_ROW)
-    columns = math.ceil(count / rows)
-    panels = [drawing.add_subplot(rows, columns, n + 1) for n in range(count)]
-    for axes in panels[::columns]:
-        axes.set_ylabel(ylabel)
-    return panels
-
-
-def _heat_maps(drawing: Figure, shown: Comparison, scores: list[Any], unit: str) -> None:
-    means = [own.mean(0) for own in scores]
-    low, high = np.nanmin(means), np.nanmax(means)
-    panels = _panels(drawing, len(means), "after task")
-    for axes, method, mean in zip(panels, shown.methods, means, strict=True):
-        extent = 0.5, mean.shape[1] + 0.5, len(mean) + 0.5, 0.5
-        image = axes.imshow(
-            mean, vmin=low, vmax=high, extent=extent, aspect="auto", interpolation="none"
-        )
-        axes.set(title=textwrap.fill(method.label, 26), xlabel="task")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, integer=True))
-    drawing.colorbar(image, ax=panels, label=unit)
+FIGURES: dict[str, Callable[[Canvas], str | None]] = {
+    "average": _averages,
+    "matrix": _heat_maps,
+    "final": _final_scores,
+    "games": _games,
+}
+"""A function that returns None doesn't apply to the comparison."""

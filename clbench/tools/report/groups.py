@@ -1,132 +1,193 @@
-"""Sort runs into methods, whose seeds may be averaged, and comparisons, which share a protocol."""
+"""Sort runs into comparisons: the methods that met one problem, for one number of tasks."""
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from clbench.config.card import card_of, components
-from clbench.config.stored import installed
-from clbench.core.settings import defaults, options
+from clbench.config.card import components
 from clbench.results import Result
-from clbench.results.metrics import metrics
+from clbench.tools.report.choices import Choices, Selector
+from clbench.tools.report.methods import Estimate, Method
+from clbench.tools.report.problems import Problem, problems, varying
+from clbench.tools.report.quantities import Quantity
+from clbench.tools.stored_runs import newest, one_per_seed, version_name, versions, written
 from clbench.ui.tables import pairs
 
-
-@dataclass(frozen=True)
-class Estimate:
-    mean: float
-    standard_error: float | None
-    n: int
-
-    @classmethod
-    def of(cls, values: Sequence[float | None]) -> "Estimate | None":
-        known = np.array([value for value in values if value is not None], float)
-        if not len(known):
-            return None
-        error = float(known.std(ddof=1) / np.sqrt(len(known))) if len(known) > 1 else None
-        return cls(float(known.mean()), error, len(known))
-
-
-@dataclass
-class Method:
-    """Runs that differ only in their seed."""
-
-    runs: list[Result]
-    settings: str = ""
-    """What tells it from the other methods of its comparison."""
-    scale: tuple[NDArray[np.float64], NDArray[np.float64]] | None = None
-    """For scores without a common unit: per task, the score that counts as 0, and the span to 1."""
-
-    @property
-    def first(self) -> Result:
-        return self.runs[0]
-
-    @cached_property
-    def metrics(self) -> list[dict[str, float | None]]:
-        """Each seed's metrics, of normalised scores if there is a `scale`."""
-        if self.scale is None:
-            return [run.metrics for run in self.runs]
-        zero, span = self.scale
-        return [
-            metrics(matrix, run.record["order"], list((run.record["untrained"] - zero) / span))
-            for run, matrix in zip(self.runs, self.matrices(), strict=True)
-        ]
-
-    @property
-    def label(self) -> str:
-        return f"{self.first.strategy} {self.settings}".strip()
-
-    def estimate(self, metric: str) -> Estimate | None:
-        return Estimate.of([own.get(metric) for own in self.metrics])
-
-    def minus(self, other: "Method") -> Estimate | None:
-        """Return the difference in the average score, paired over the seeds that both have."""
-        ours, theirs = (
-            {
-                r.seed: own["average_accuracy"] or 0.0
-                for r, own in zip(method.runs, method.metrics, strict=True)
-            }
-            for method in (self, other)
-        )
-        return Estimate.of([ours[seed] - theirs[seed] for seed in ours.keys() & theirs.keys()])
-
-    def raw_matrices(self) -> NDArray[np.float64]:
-        """Return (seeds, visits, tasks)."""
-        return np.stack([run.matrix.to_numpy() for run in self.runs])
-
-    def matrices(self) -> NDArray[np.float64]:
-        zero, span = self.scale or (0, 1)
-        return (self.raw_matrices() - zero) / span
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 
 @dataclass
 class Comparison:
-    """Methods under one protocol, best first."""
-
     title: str
     methods: list[Method]
+    base: Method | None = None
+    """What the others are paired with."""
+    remarks: list[str] = field(default_factory=list)
 
     @property
     def first(self) -> Result:
         return self.methods[0].first
 
+    @cached_property
+    def quantities(self) -> list[Quantity]:
+        return list({q.name: q for method in self.methods for q in method.quantities}.values())
 
-def comparisons(results: Sequence[Result]) -> list[Comparison]:
-    tree: dict[str, dict[str, dict[int, Result]]] = defaultdict(lambda: defaultdict(dict))
-    for run in (run for run in results if run.complete):
-        key = json.dumps([run.scenario, run.visits, _protocol(run)], sort_keys=True, default=str)
-        method = json.dumps([sorted(components(run.strategy)), _identity(run)], sort_keys=True)
-        tree[key][method][run.seed] = run
+    @cached_property
+    def differences(self) -> dict[Method, Estimate]:
+        """Each method's headline less the base's, paired by seed."""
+        name = self.quantities[0].name
+        base = self.base.by_seed(name) if self.base else {}
+        found = {m: m.minus(base, name) for m in self.methods if m is not self.base}
+        return {method: estimate for method, estimate in found.items() if estimate}
+
+
+def comparisons(runs: Sequence[Result], choices: Choices) -> list[Comparison]:
+    """There is one for each length at which a run ended, and longer runs take part in it."""
+    sorter = _Sorter(runs, choices)
     found = [
-        [Method([seeds[seed] for seed in sorted(seeds)]) for seeds in tree[key].values()]
-        for key in sorted(tree)
+        comparison
+        for problem in problems(runs)
+        for visits in sorted({run.visits for run in problem.runs if sorter.asks_for(run)})
+        if (comparison := sorter.compare(problem, visits))
     ]
-    protocols = [_protocol(methods[0].first) for methods in found]
-    titled = []
-    for methods, protocol in zip(found, protocols, strict=True):
-        run = methods[0].first
-        rivals = [
-            p for m, p in zip(found, protocols, strict=True) if m[0].first.scenario == run.scenario
+    methods = [method for comparison in found for method in comparison.methods]
+    codes = {
+        key: {method.code for method in own}
+        for key, own in _grouped(methods, lambda m: _lineage(m.first)).items()
+    }
+    for comparison in found:
+        _label(comparison.methods, lambda method: len(codes[_lineage(method.first)]) > 1)
+    return found
+
+
+class _Sorter:
+    def __init__(self, runs: Sequence[Result], choices: Choices) -> None:
+        self.choices = choices
+        self.codes = {key: version_name(own) for key, own in _grouped(runs, _version).items()}
+        self.names = {components(run.strategy): run.strategy for run in runs}
+        choices.require_among(runs, [self._code(run) for run in runs])
+
+    def _code(self, run: Result) -> str:
+        return self.codes[_version(run)]
+
+    def asks_for(self, run: Result) -> bool:
+        chosen = self.choices.methods
+        return run.complete and (not chosen or any(s.matches(run, self._code(run)) for s in chosen))
+
+    def compare(self, problem: Problem, visits: int) -> Comparison | None:
+        cut = {run.folder: run.first(visits) for run in problem.runs if run.visits >= visits}
+        runs = [run for run in cut.values() if run.metrics["average_accuracy"] is not None]
+        uncut = {run.folder for run in problem.runs if run.visits == visits}
+        selectors: Sequence[Selector | None] = self.choices.methods
+        methods = [m for own in selectors or [None] for m in self._methods(runs, own, uncut)]
+        if not methods:
+            return None
+        comparison = Comparison(problem.title(visits), methods)
+        bases = []
+        if baseline := self.choices.baseline:
+            bases = [method for method in methods if baseline.matches(method.first, method.code)]
+            if not bases:
+                methods += (bases := self._methods(runs, baseline, uncut))
+        self._rank(comparison, bases)
+        comparison.remarks += self._remarks(comparison, problem, runs)
+        return comparison
+
+    def _methods(
+        self, runs: list[Result], selector: Selector | None, uncut: set[Any]
+    ) -> list[Method]:
+        runs = [run for run in runs if not selector or selector.matches(run, self._code(run))]
+        found = []
+        for combination, own in _grouped(runs, lambda run: components(run.strategy)).items():
+            name = (selector and selector.name) or self.names[combination].replace("__main__:", "")
+            for version in versions(own) if self.choices.all_versions else newest(versions(own)):
+                for alike in _grouped(version, _settings_key).values():
+                    seeds = one_per_seed(alike)
+                    whole = [run for run in seeds if run.folder in uncut]
+                    found.append(Method(seeds, whole, name, self._code(seeds[0])))
+        return found
+
+    def _rank(self, comparison: Comparison, bases: list[Method]) -> None:
+        """The baseline is never picked by its score, which would tune it on test data."""
+        if not comparison.first.in_percent:
+            _normalise(comparison.methods)
+        headline = comparison.quantities[0].name
+
+        def shortfall(method: Method) -> float:
+            estimate = method.estimate(headline)
+            return -estimate.mean if estimate else np.inf
+
+        if not self.choices.methods:
+            comparison.methods.sort(key=shortfall)
+        if not (baseline := self.choices.baseline):
+            comparison.base = min(comparison.methods, key=shortfall)
+        elif not bases:
+            comparison.remarks.append(f"Nothing is paired, as {baseline} has no run here.")
+        else:
+            comparison.base = max(bases, key=lambda method: written(method.runs))
+            if len(bases) > 1:
+                comparison.remarks.append(
+                    f"{baseline} has {len(bases)} rows, and the baseline is the one that ran last. "
+                    f'Choose another with --baseline "{baseline} NAME=VALUE".'
+                )
+
+    def _remarks(self, comparison: Comparison, problem: Problem, runs: list[Result]) -> list[str]:
+        found = []
+        if problem.reasons:
+            found.append(
+                f"Other runs of {comparison.first.scenario} stand apart, as they differ in "
+                f"{', '.join(problem.reasons)}."
+            )
+        shown = {_version(method.first) for method in comparison.methods}
+        names = {components(method.first.strategy) for method in comparison.methods}
+        older = [r for r in runs if components(r.strategy) in names and _version(r) not in shown]
+        if older:
+            strategies = ", ".join(sorted({self.names[components(r.strategy)] for r in older}))
+            found.append(
+                f"Other versions of {strategies} are left out ({len(older)} runs). "
+                "--all-versions shows them."
+            )
+        mixed = [r for m in comparison.methods for r in m.runs if r.record.get("resumed")]
+        if mixed:
+            found.append(f"{len(mixed)} of these runs were begun by other code, and resumed.")
+        failed = [
+            r for r in problem.runs if r.status == "failed" and components(r.strategy) in names
         ]
-        title = f"{run.scenario}, {run.visits} tasks, {run.record['setting']}-incremental"
-        title += f", {run.config['score_on']} data"
-        own = {
-            k: v for k, v in _varying(protocol, rivals).items() if k not in ("setting", "score_on")
-        }
-        if "data" in own and run.config.get("data"):
-            own["data"] = f"{run.config['data']} ({own['data'][:6]})"
-        _label(methods)
-        if not run.in_percent:
-            _normalise(methods)
-        methods.sort(key=lambda method: -_average(method))
-        titled.append(Comparison(f"{title}, {pairs(own)}" if own else title, methods))
-    return titled
+        if failed := [run for run in failed if run.visits < comparison.first.visits]:
+            strategies = ", ".join(sorted({run.strategy for run in failed}))
+            found.append(f"The means leave out runs that failed: {len(failed)} of {strategies}.")
+        return found
+
+
+def _grouped(things: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    found = defaultdict(list)
+    for thing in things:
+        found[key(thing)].append(thing)
+    return found
+
+
+def _lineage(run: Result) -> tuple[object, ...]:
+    return components(run.strategy), run.numerics
+
+
+def _version(run: Result) -> tuple[object, ...]:
+    """The version of the strategies alone, which is the same on every scenario."""
+    digests = (item for item in run.record["sources"].items() if item[0] != "scenario")
+    return *_lineage(run), *sorted(digests)
+
+
+def _settings(run: Result) -> dict[str, Any]:
+    unhashed = run.record.get("unhashed", ())
+    return {key: value for key, value in run.record["config"].items() if key not in unhashed}
+
+
+def _settings_key(run: Result) -> str:
+    return json.dumps(_settings(run), sort_keys=True)
 
 
 def _normalise(methods: Sequence[Method]) -> None:
@@ -137,41 +198,22 @@ def _normalise(methods: Sequence[Method]) -> None:
         method.scale = zero, np.where(best > zero, best - zero, np.maximum(abs(zero), 1))
 
 
-def _average(method: Method) -> float:
-    estimate = method.estimate("average_accuracy")
-    return estimate.mean if estimate else -np.inf
-
-
-def _protocol(run: Result) -> dict[str, Any]:
-    """A value that the scenario ships for this method belongs to the method, and is shown there."""
-    found = {key: run.config[key] for key in run.record["protocol"] if "." not in key}
-    if scenario := installed("scenario", run.scenario):
-        usual = {k: v for k, v in defaults(scenario).items() if options(scenario)[k].protocol}
-        entries = card_of(scenario).tuned_for(components(run.strategy), run.config)
-        shipped = {key: value for entry in entries for key, value in entry.values.items()}
-        # A setting that is newer than the run was, in effect, at its default.
-        found = usual | {k: v for k, v in found.items() if k not in shipped or shipped[k] != v}
-    return found | {"data": run.record["data"]}
-
-
-def _identity(run: Result) -> dict[str, Any]:
-    unhashed = run.record.get("unhashed", ())
-    code = {f"{name}.code": digest[:6] for name, digest in run.record["sources"].items()}
-    return {key: value for key, value in run.config.items() if key not in unhashed} | code
-
-
-def _varying(own: dict[str, Any], rivals: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    return {k: v for k, v in own.items() if any(rival.get(k, v) != v for rival in rivals)}
-
-
-def _label(methods: Sequence[Method]) -> None:
+def _label(methods: Sequence[Method], has_versions: Callable[[Method], bool]) -> None:
     """Show a strategy's setting where the same combination has others, and a scenario's always."""
-    identities = [_identity(method.first) for method in methods]
-    for method, own in zip(methods, identities, strict=True):
-        twins = [
-            identity
-            for other, identity in zip(methods, identities, strict=True)
-            if components(other.first.strategy) == components(method.first.strategy)
-        ]
-        of_scenario = {k: v for k, v in _varying(own, identities).items() if "." not in k}
-        method.settings = pairs(of_scenario | _varying(own, twins))
+    settings = {
+        method: _settings(method.first) | ({"code": method.code} if has_versions(method) else {})
+        for method in methods
+    }
+
+    def written_out(method: Method, keys: set[str]) -> str:
+        return pairs({key: value for key, value in settings[method].items() if key in keys})
+
+    of_scenario = {key for key in varying(settings.values()) if "." not in key} | {"code"}
+    for twins in _grouped(methods, lambda method: components(method.first.strategy)).values():
+        keys = of_scenario | varying(settings[method] for method in twins)
+        for method in twins:
+            method.settings = written_out(method, keys)
+    for namesakes in _grouped(methods, lambda method: method.name).values():
+        keys = varying(settings[method] for method in namesakes)
+        for method in namesakes:
+            method.label = f"{method.name} {written_out(method, keys)}".strip()

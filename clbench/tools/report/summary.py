@@ -2,69 +2,111 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
-import pandas as pd
-
-from clbench.config.card import components
-from clbench.errors import unknown
-from clbench.results import Result, as_text
-from clbench.tools.report.groups import Comparison, Estimate, Method
+from clbench.results import Result
+from clbench.tools.report.choices import Choices
+from clbench.tools.report.groups import Comparison
+from clbench.tools.report.methods import SPREADS, Estimate, Method
+from clbench.tools.report.quantities import Quantity
 from clbench.tools.verify.published import final_percent
-from clbench.ui.tables import Table, metric_heading
+from clbench.ui.tables import Table
 
-_COSTS = ("parameters", "strategy_bytes", "uses_task_ids")
-_WORDS = ("strategy", "settings", "minus", "task", "task ids", "run", "status", "error")
+_WORDS = ("method", "settings", "task", "task ids", "run", "status", "error")
+_RAW = Quantity("", "", percent=False, sign=1)
 
 
-def tables(
-    comparisons: Sequence[Comparison], results: Sequence[Result], baseline: str | None
-) -> list[Table]:
-    if baseline and not any(components(run.strategy) == components(baseline) for run in results):
-        raise unknown("baseline", baseline, {run.strategy for run in results})
-    found = []
-    for comparison in comparisons:
-        found += [_scores(comparison), _differences(comparison, baseline), _costs(comparison)]
-        found += [] if comparison.first.in_percent else [_raw_scores(comparison)]
-    unfinished = [
+def tables(comparison: Comparison, choices: Choices) -> dict[str, Table]:
+    """Return a comparison's tables, by the end of their files' names."""
+    found = {"scores": _scores(comparison, choices), "costs": _costs(comparison)}
+    if not comparison.first.in_percent:
+        found["raw"] = _raw_scores(comparison, choices.spread)
+    return found
+
+
+def left_out(runs: Sequence[Result], unread: Sequence[str]) -> Table:
+    rows = [
         {
             "run": run.folder.name,
             "status": run.status,
             "tasks": str(run.visits),
             "error": run.record["error"] or "",
         }
-        for run in results
+        for run in runs
         if not run.complete
     ]
-    found.append(Table("Runs that are left out", unfinished, _WORDS))
-    return [table for table in found if table.rows]
+    rows += [{"status": "unreadable", "error": reason} for reason in unread]
+    return Table("Runs that are left out", rows, _WORDS)
 
 
 def _name(method: Method) -> dict[str, str]:
-    return {"strategy": method.first.strategy, "settings": method.settings}
+    return {"method": method.name, "settings": method.settings}
 
 
-def _cell(estimate: Estimate | None, scale: float = 100) -> str:
+def _cell(estimate: Estimate | None, quantity: Quantity, kind: str, n: int, sign: str = "") -> str:
+    """A value that only some of a row's `n` seeds have says how many."""
     if estimate is None:
         return ""
-    error = estimate.standard_error
-    return f"{scale * estimate.mean:z.2f}" + ("" if error is None else f" ± {scale * error:.2f}")
+    spread = estimate.spread(kind)
+    text = quantity.text(estimate.mean, sign)
+    text += "" if spread is None else f" ± {quantity.text(spread)}"
+    return text if estimate.n == n else f"{text} (n={estimate.n})"
 
 
-def _scores(comparison: Comparison) -> Table:
-    rows = []
-    for method in comparison.methods:
-        row = _name(method) | {"n": str(len(method.runs))}
-        for metric in method.metrics[0]:
-            row[metric_heading(metric)] = _cell(method.estimate(metric))
-        rows.append(row | {"published": str(final_percent(method.first) or "")})
-    notes = ["Percent, as mean ± standard error over n seeds."]
+def _scores(comparison: Comparison, choices: Choices) -> Table:
+    methods, headline, base = comparison.methods, comparison.quantities[0], comparison.base
+    known = {quantity.name: quantity for quantity in comparison.quantities}
+    columns = [known[name] for name in choices.metrics or known if name in known]
+    rows = [_name(method) | {"n": str(len(method.runs))} for method in methods]
+    bold = set()
+    # The paired difference and the published value stand beside the number that they speak of.
+    for quantity in columns if headline in columns else [*columns, headline]:
+        estimates = [method.estimate(quantity.name) for method in methods]
+        for method, row, estimate in zip(methods, rows, estimates, strict=True):
+            n = len(method.runs)
+            if quantity in columns:
+                row[quantity.heading] = _cell(estimate, quantity, choices.spread, n)
+            if quantity is headline and base:
+                difference = comparison.differences.get(method)
+                row[f"vs {base.label}"] = _cell(difference, quantity, choices.spread, n, "+")
+            if quantity.name == "average_accuracy" and not choices.metrics:
+                row["published"] = str(final_percent(method.first) or "")
+        bold |= {(number, quantity.heading) for number in _best(methods, estimates, quantity)}
+    notes = _notes(comparison, columns, choices.spread)
+    return Table(comparison.title, rows, _WORDS, notes, comparison.remarks, bold)
+
+
+def _best(methods: list[Method], estimates: list[Estimate | None], quantity: Quantity) -> list[int]:
+    """Return the rows that show the best mean. An upper bound is no rival."""
+    means = {
+        number: quantity.sign * float(quantity.text(estimate.mean))
+        for number, (method, estimate) in enumerate(zip(methods, estimates, strict=True))
+        if estimate and not method.first.record["sees_all_tasks"]
+    }
+    if len(set(means.values())) < 2:
+        return []
+    best = max(means.values())
+    return [number for number, mean in means.items() if mean == best]
+
+
+def _notes(comparison: Comparison, columns: list[Quantity], spread: str) -> list[str]:
+    raw = ", ".join(quantity.heading for quantity in columns if not quantity.percent)
+    unit = f"Percent (but for {raw})" if raw else "Percent"
+    notes = [f"{unit}, as mean ± {SPREADS[spread]} over n seeds."]
+    if comparison.base and comparison.differences:
+        notes.append(
+            f"The difference in {comparison.quantities[0].heading} from {comparison.base.label} "
+            "is paired by seed."
+        )
     if not comparison.first.in_percent:
         notes.append("Per task, 0 is the untrained score and 100 the best mean in this comparison.")
-    notes += [f"Not the published protocol: {d}." for d in comparison.first.record["departures"]]
-    return Table(comparison.title, rows, _WORDS, notes)
+    bounds = dict.fromkeys(m.name for m in comparison.methods if m.first.record["sees_all_tasks"])
+    notes += [f"{name} sees all tasks at once: it is an upper bound." for name in bounds]
+    departures = comparison.first.record["departures"]
+    return notes + [f"Not the published protocol: {departure}." for departure in departures]
 
 
-def _raw_scores(comparison: Comparison) -> Table:
+def _raw_scores(comparison: Comparison, spread: str) -> Table:
     rows, record = [], comparison.first.record
     last_visits = {task: visit for visit, task in enumerate(record["order"])}
     for method in comparison.methods:
@@ -75,69 +117,54 @@ def _raw_scores(comparison: Comparison) -> Table:
                 "when learned": raw[:, visit, task].tolist(),
                 "at the end": raw[:, -1, task].tolist(),
             }
-            cells = {heading: _cell(Estimate.of(own), 1) for heading, own in scores.items()}
+            cells = {
+                k: _cell(Estimate.of(own), _RAW, spread, len(raw)) for k, own in scores.items()
+            }
             rows.append(_name(method) | {"task": record["tasks"][task]} | cells)
     measure = record["measures"][0].replace("_", " ")
     return Table(f"{comparison.title}: raw {measure}", rows, _WORDS)
 
 
-def paired(comparison: Comparison, baseline: str | None) -> list[tuple[Method, Method, Estimate]]:
-    """Set each method against the best one, or against the best one of a named strategy."""
-    methods = comparison.methods
-    bases = [
-        m for m in methods if not baseline or components(m.first.strategy) == components(baseline)
-    ]
-    return [
-        (method, base, difference)
-        for base in bases[:1]
-        for method in methods
-        if method is not base and (difference := method.minus(base))
-    ]
-
-
-def _differences(comparison: Comparison, baseline: str | None) -> Table:
-    rows = [
-        _name(method) | {"minus": base.label, "n": str(found.n), "difference": _cell(found)}
-        for method, base, found in paired(comparison, baseline)
-    ]
-    note = "The difference in the average, paired over the n seeds that both have."
-    return Table(f"{comparison.title}: paired differences", rows, _WORDS, [note])
+def costs_of(run: Result) -> dict[str, Any]:
+    keys = ("parameters", "strategy_bytes", "uses_task_ids")
+    return {**run.record["timing"], **{key: run.record[key] for key in keys}}
 
 
 def _costs(comparison: Comparison) -> Table:
     rows = []
     for method in comparison.methods:
-        records = [run.record for run in method.runs]
-        stored = Estimate.of([record["strategy_bytes"] for record in records])
-        rows.append(
-            _name(method)
-            | {
-                "task ids": "yes" if records[0]["uses_task_ids"] else "no",
-                "sees all tasks": "yes" if records[0]["sees_all_tasks"] else "",
-                "parameters": f"{records[0]['parameters']:,}",
+        record = method.first.record
+        row = _name(method) | {"task ids": "yes" if record["uses_task_ids"] else "no"}
+        if costs := [costs_of(run) for run in method.uncut]:
+            stored = Estimate.of(own["strategy_bytes"] for own in costs)
+            row |= {
+                "parameters": f"{fmean(own['parameters'] for own in costs):,.0f}",
                 "stored bytes": f"{stored.mean:,.0f}" if stored else "unknown",
-                "train s": f"{fmean(r['timing']['train_seconds'] for r in records):,.1f}",
-                "eval s": f"{fmean(r['timing']['eval_seconds'] for r in records):,.1f}",
+                "train s": f"{fmean(own['train_seconds'] for own in costs):,.1f}",
+                "eval s": f"{fmean(own['eval_seconds'] for own in costs):,.1f}",
             }
-        )
-    return Table(f"{comparison.title}: costs", rows, _WORDS, ["Means per run."])
+        rows.append(row)
+    whole = all(len(method.uncut) == len(method.runs) for method in comparison.methods)
+    note = "Means per run." if whole else "Means over the runs that ended at this length."
+    return Table(f"{comparison.title}: costs", rows, _WORDS, [note])
 
 
-def tidy(comparisons: Sequence[Comparison], baseline: str | None) -> str:
-    """Return CSV with one row for each method and quantity. Accuracies are fractions."""
+def tidy(comparison: Comparison) -> list[dict[str, Any]]:
+    """Return one row for each method and quantity. Accuracies are fractions."""
     rows = []
-    for comparison in comparisons:
-        found = [(m, "difference", base.label, d) for m, base, d in paired(comparison, baseline)]
-        for method in comparison.methods:
-            numbers = pd.DataFrame(
-                own | run.record["timing"] | {key: run.record[key] for key in _COSTS}
-                for run, own in zip(method.runs, method.metrics, strict=True)
-            )
-            for quantity, values in numbers.items():
-                if estimate := Estimate.of(values.dropna().tolist()):
-                    found.append((method, str(quantity), "", estimate))
-        for method, quantity, minus, estimate in found:
-            words = {"scenario": method.first.scenario, "protocol": comparison.title}
-            words |= _name(method) | {"quantity": quantity, "minus": minus}
-            rows.append({key: as_text(text) for key, text in words.items()} | vars(estimate))
-    return pd.DataFrame(rows).to_csv(index=False, lineterminator="\n")
+    for method in comparison.methods:
+        numbers = [*method.metrics, *map(costs_of, method.uncut)]
+        estimates = {
+            (name, ""): Estimate.of(own.get(name) for own in numbers)
+            for name in dict.fromkeys(name for own in numbers for name in own)
+        }
+        if comparison.base:
+            estimates["difference", comparison.base.label] = comparison.differences.get(method)
+        words = {"scenario": method.first.scenario, "protocol": comparison.title}
+        words |= {"strategy": method.first.strategy, "name": method.name}
+        rows += [
+            words | {"settings": method.settings, "quantity": name, "minus": minus} | vars(estimate)
+            for (name, minus), estimate in estimates.items()
+            if estimate
+        ]
+    return rows

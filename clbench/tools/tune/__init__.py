@@ -1,1 +1,1 @@
-"""Search a strategy's strengths with Optuna, on validation data."""
+"""Search a strategy's strengths on validation data."""

@@ -1,7 +1,7 @@
 """The values that a search may try."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,11 @@ class Axis:
     def logarithmic(self) -> bool:
         return 0 < _LOGARITHMIC_RATIO * min(self.values) <= max(self.values)
 
+    def is_end(self, value: Any) -> bool:
+        """Whether a better value may lie beyond this one. Of two values, either is an end."""
+        ranged = len(self.values) > 2 and Axis.of_grid(self.values).continuous
+        return ranged and value in (min(self.values), max(self.values))
+
     def suggest(self, trial: Any, name: str) -> Any:
         if not self.continuous:
             return self.values[trial.suggest_categorical(name, range(len(self.values)))]
@@ -41,10 +46,14 @@ class Axis:
         return value if self.whole else float(f"{value:.3g}")
 
 
-def parse_axis(text: str, convert: Any) -> Axis:
-    """Read `a,b,c` as those values, and `low:high` as a range. `convert` checks each value."""
-    if ":" not in text:
-        return Axis(tuple(convert(value.strip()) for value in text.split(",")))
+def parse_axis(text: Any, convert: Any) -> Axis:
+    """Read a list or `a,b,c` as those values, and `low:high` as a range. `convert` checks each."""
+    if isinstance(text, str) and ("," in text or ":" not in text):
+        text = [value.strip() for value in text.split(",")]
+    if not isinstance(text, str):
+        if not (values := tuple(map(convert, text if isinstance(text, Iterable) else [text]))):
+            raise ClbenchError("A list of values to search is empty.")
+        return Axis(tuple(v for n, v in enumerate(values) if v not in values[:n]))
     ends = Axis.of_grid([convert(end.strip()) for end in text.split(":", 1)])
     if not ends.continuous or ends.values[0] >= ends.values[1]:
         raise ClbenchError(f"A range is low:high, in numbers, and not {text!r}.")
@@ -56,8 +65,12 @@ def parse_axis(text: str, convert: Any) -> Axis:
     return Axis(tuple(dict.fromkeys([low, *rounded, high])), continuous=True)
 
 
+def middle(axes: Mapping[str, Axis]) -> Point:
+    return {name: axis.values[len(axis.values) // 2] for name, axis in axes.items()}
+
+
 def grid(axes: Mapping[str, Axis]) -> list[Point]:
-    """List every point, from the middle outwards: an early good score prunes the rest sooner."""
+    """List every point, from the middle outwards, so that of equal scores the middle one wins."""
 
     def from_the_middle(values: tuple[Any, ...]) -> list[Any]:
         return sorted(values, key=lambda value: abs(values.index(value) - len(values) // 2))

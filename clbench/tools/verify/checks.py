@@ -7,6 +7,7 @@ from typing import Any
 from clbench.config.spec import require_known
 from clbench.config.study import is_selected
 from clbench.errors import ClbenchError
+from clbench.limits import require_runs
 from clbench.results import Result
 from clbench.tools.verify import rows
 from clbench.tools.verify.drift import DriftCheck
@@ -57,6 +58,7 @@ class Verification:
         self, seeds: int | None, given: Mapping[str, Any], choices: dict[str, Any], jobs: int | None
     ) -> tuple[list[Verdict], list[Verdict]]:
         """Train, and return the verdicts on published numbers and on drift."""
+        require_runs((seeds or 1) * sum(map(self._in_tier, self.rows)))
         needs = [
             [replace(row.spec(), seed=seed) for seed in range(seeds or row.published.seeds)]
             if self._in_tier(row)
