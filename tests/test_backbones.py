@@ -1,5 +1,6 @@
 """Pretrained backbones, on real models from the hub."""
 
+import copy
 import os
 import shutil
 from functools import partial
@@ -50,7 +51,7 @@ def passes(monkeypatch):
     sizes, load = [], backbone_settings.load_backbone
 
     def counting(*arguments):
-        backbone = load(*arguments)
+        backbone = copy.deepcopy(load(*arguments))
         backbone.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
         return backbone
 

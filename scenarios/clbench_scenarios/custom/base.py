@@ -28,7 +28,7 @@ class OnLabelledData(WithBackbone):
     """Combine one subclass that reads data with one that makes tasks of it."""
 
     steps: int = 500
-    n_tasks: int = option(5, "The number of tasks.", ge=1, le=100_000)
+    n_tasks: int = option(5, "The number of tasks.", ge=1, le=10_000)
 
     @abstractmethod
     def read(self, data_dir: Path) -> Labelled: ...
@@ -42,9 +42,12 @@ class OnLabelledData(WithBackbone):
         digest = fingerprint(data.train.x, data.train.labels, data.scored.x, data.scored.labels)
         if files:
             digest += f"-{files.digest}"
-            data = self.on_backbone(data, files, data_dir, streams.device)
+            data = self.for_backbone(data, files, data_dir, streams.device)
         train, scored = data.train.to(streams.device), data.scored.to(streams.device)
-        return Curriculum(self.tasks(replace(data, train=train, scored=scored), streams), digest)
+        tasks = self.tasks(replace(data, train=train, scored=scored), streams)
+        if self.backbone_in_network:
+            vars(tasks[0])["backbone_files"] = files  # `build_network` isn't told the data folder.
+        return Curriculum(tasks, digest)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +106,11 @@ class ByClass(OnLabelledData):
 @dataclass(frozen=True, kw_only=True)
 class ByTransform(OnLabelledData):
     """Each task has all the classes, and its own way of changing the inputs."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.backbone_in_network:
+            raise ClbenchError("These tasks change a backbone's features, so those must be cached.")
 
     @abstractmethod
     def transform(self, data: Labelled, generator: torch.Generator) -> Callable[[Tensor], Tensor]:

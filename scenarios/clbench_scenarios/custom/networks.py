@@ -49,11 +49,7 @@ class ChosenNetwork(Scenario):
         return self.network not in get_args(BuiltIn)
 
     def build_network(self, tasks: Sequence[Task]) -> nn.Module:
-        first = tasks[0]
-        assert isinstance(first, Classification)
-        with torch.device("cpu"):
-            sample, outputs = next(first.batches(first.train, 2)).x, outputs_for(tasks)
-        return self.network_for(sample, outputs)
+        return self.network_for(first_inputs(tasks), outputs_for(tasks))
 
     def network_for(self, sample: Tensor, outputs: int) -> nn.Module:
         """Return a fresh network for batches such as `sample`."""
@@ -70,6 +66,13 @@ class ChosenNetwork(Scenario):
         if self.network == "conv":
             return ConvNet(shape, _CHANNELS[: min(shape[1:]).bit_length() - 1], outputs)
         return _resnet18(shape, outputs)
+
+
+def first_inputs(tasks: Sequence[Task]) -> Tensor:
+    first = tasks[0]
+    assert isinstance(first, Classification)
+    with torch.device("cpu"):  # Real values, even while a network is only being measured.
+        return next(first.batches(first.train, 2)).x
 
 
 def _resnet18(shape: torch.Size, outputs: int) -> nn.Module:

@@ -27,7 +27,7 @@ class PermutedDigits(Scenario):
     """Ten digit classes on a two-layer perceptron. The first task is permuted too."""
 
     setting: Literal["task", "domain"] = "task"
-    n_tasks: int = option(100, "The number of permutations.", ge=1, le=100_000)
+    n_tasks: int = option(100, "The number of permutations.", ge=1, le=10_000)
     heads: Literal["shared", "per-task"] = option("shared", "Whether tasks share their outputs.")
     hidden: int = option(2000, "Units in each of the two hidden layers.", ge=1)
     dropout: float = option(0.5, "Dropout on the hidden units.", ge=0, lt=1)

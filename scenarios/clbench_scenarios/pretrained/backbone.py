@@ -1,30 +1,55 @@
 """A timm model without its classifier, behind the preprocessing that it was trained with."""
 
-from typing import Any, Literal
+from functools import lru_cache
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
 
-from clbench import ClbenchError
+from clbench import ClbenchError, Context, Network, Streams
 from clbench_scenarios.pretrained.hub import ModelFiles
 
 Preprocessing = Literal["model", "resize", "none"]
 
 
+@lru_cache(maxsize=1)
 def load_backbone(files: ModelFiles, size: int, preprocessing: Preprocessing) -> nn.Sequential:
-    """With a `size`, a transformer's position embeddings are resampled for it."""
+    """It is shared, so change only a copy. A transformer's positions are resampled to `size`."""
     import timm  # Slow to import, and cached features don't need it.
 
     source = f"local-dir:{files.folder}"
     try:
         fixed = timm.get_pretrained_cfg_value(files.name.partition(".")[0], "fixed_input_size")
         sized: dict[str, Any] = {"img_size": size} if size and fixed else {}
-        model = timm.create_model(source, pretrained=True, num_classes=0, **sized)
+        with Streams(0, torch.device("cpu")).globally("backbone"):  # Leave the run's draws alone.
+            model = timm.create_model(source, pretrained=True, num_classes=0, **sized)
     except Exception as problem:
         cause = str(problem).strip().partition("\n")[0]
         raise ClbenchError(f"Can't load the backbone in {files.folder}: {cause}") from None
     first = nn.Identity() if preprocessing == "none" else Preprocess(model, size, preprocessing)
     return nn.Sequential(first, model).to(memory_format=torch.channels_last).eval()
+
+
+class OnBackbone(Network):
+    """A network that stands on a backbone's features. Gates act on its hidden layers alone."""
+
+    def __init__(self, backbone: nn.Module, head: nn.Module, *, frozen: bool) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone.requires_grad_(not frozen).train(not frozen), head
+        self.frozen = frozen
+        if isinstance(head, Network):
+            self.hidden, self.mixes_tasks = head.hidden, head.mixes_tasks
+            self.axes = {f"head.{name}": axes for name, axes in head.axes.items()}
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode).backbone.train(mode and not self.frozen)
+        return self
+
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        features = self.backbone(x)
+        return (
+            self.head(features, context) if isinstance(self.head, Network) else self.head(features)
+        )
 
 
 class Preprocess(nn.Module):

@@ -1,6 +1,8 @@
 """The settings that put a pretrained backbone under a scenario's network."""
 
+import copy
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -8,12 +10,13 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from clbench import ClbenchError, Streams, cache_dir, fingerprint, is_dry_run, option
-from clbench_scenarios.custom.networks import ChosenNetwork
+from clbench import ClbenchError, Task, cache_dir, fingerprint, is_dry_run, option
+from clbench_scenarios.custom.networks import ChosenNetwork, first_inputs
 from clbench_scenarios.datasets.features import FeatureCache
 from clbench_scenarios.datasets.labelled import Labelled
-from clbench_scenarios.pretrained.backbone import Preprocessing, load_backbone
+from clbench_scenarios.pretrained.backbone import OnBackbone, Preprocessing, load_backbone
 from clbench_scenarios.pretrained.hub import ModelFiles
+from clbench_scenarios.split.classes import outputs_for
 
 # Raise it when the same weights and images would give other features.
 _VERSION = 1
@@ -33,22 +36,40 @@ class WithBackbone(ChosenNetwork):
     preprocessing: Preprocessing = option(
         "model", "The model's own, only a resize, or none.", neutral="model"
     )
+    cache_features: bool = option(
+        True,
+        "Run a frozen backbone once per image, outside the network.",
+        protocol=False,
+        neutral=True,
+    )
+    train_backbone: bool = option(False, "Train the backbone's weights too.", neutral=False)
+
+    @property
+    def backbone_in_network(self) -> bool:
+        return bool(self.backbone) and (self.train_backbone or not self.cache_features)
+
+    def build_network(self, tasks: Sequence[Task]) -> nn.Module:
+        if not self.backbone_in_network:
+            return super().build_network(tasks)
+        with torch.device("cpu"), torch.no_grad():
+            sample, backbone = first_inputs(tasks), self._loaded(vars(tasks[0])["backbone_files"])
+            features = backbone.to(sample.device)(sample)
+        head = self.network_for(features, outputs_for(tasks))
+        return OnBackbone(backbone, head, frozen=not self.train_backbone)
 
     def network_for(self, sample: Tensor, outputs: int) -> nn.Module:
         if self.backbone and self.network in ("conv", "resnet18"):  # It takes their body's place.
             return replace(self, network="linear").network_for(sample, outputs)
         return super().network_for(sample, outputs)
 
-    def on_backbone(
+    def for_backbone(
         self, data: Labelled, files: ModelFiles, data_dir: Path, device: torch.device
     ) -> Labelled:
-        """Return the data with the backbone's features in place of the images."""
+        """Return the backbone's features; or, if it is in the network, the pixels that it takes."""
         data = self._as_pixels(data)
-
-        @cache
-        def loaded() -> nn.Module:
-            with Streams(0, torch.device("cpu")).globally("backbone"):
-                return load_backbone(files, self.backbone_size, self.preprocessing).to(device)
+        if self.backbone_in_network or is_dry_run():
+            return data
+        loaded = cache(lambda: self._loaded(files).to(device))
 
         def compute(x: Tensor, numbers: Tensor) -> Tensor:
             parts = x[numbers].to(device).split(_IMAGES_AT_ONCE)
@@ -60,7 +81,10 @@ class WithBackbone(ChosenNetwork):
             folder = cache_dir(data_dir) / f"features-{files.digest}-{key}"
             return FeatureCache(folder, len(x), partial(compute, x)).read(torch.arange(len(x)))
 
-        return data if is_dry_run() else data.with_inputs(features)
+        return data.with_inputs(features)
+
+    def _loaded(self, files: ModelFiles) -> nn.Module:
+        return copy.deepcopy(load_backbone(files, self.backbone_size, self.preprocessing))
 
     def _as_pixels(self, data: Labelled) -> Labelled:
         x = data.train.x
