@@ -23,7 +23,7 @@ jobs:
           python-version: "3.12"
       - run: pip install .
       - run: >
-          clbench verify --tier nightly --scenario ${{ matrix.scenario }} --strict --jobs 4
+          clbench verify --tier nightly --scenario ${{ matrix.scenario }} --strict
           --markdown verify.md --junit verify.xml
       - run: cat verify.md >> "$GITHUB_STEP_SUMMARY"
         if: always()

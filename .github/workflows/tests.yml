@@ -13,8 +13,9 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 60
     strategy:
+      fail-fast: false
       matrix:
-        python: ["3.11", "3.12"]
+        python: ["3.11", "3.12", "3.13"]
     env:
       CLBENCH_DATA: ${{ github.workspace }}/../data
     steps:
@@ -26,7 +27,7 @@ jobs:
       - run: tox --notest
       # This downloads MNIST, which the tests then use.
       - run: >
-          .tox/check/bin/clbench verify --tier ci --drift results/reference --strict --jobs 2
+          .tox/check/bin/clbench verify --tier ci --drift results/reference --strict
           --junit verify.xml --markdown verify.md
       - run: tox
       - uses: actions/upload-artifact@v4
@@ -34,3 +35,16 @@ jobs:
         with:
           name: verify-${{ matrix.python }}
           path: verify.*
+
+  # Without CLBENCH_DATA, the tests that need a data set are skipped.
+  macos:
+    runs-on: macos-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: pip install tox
+      - run: tox --notest
+      - run: .tox/check/bin/pytest -n 2 --dist worksteal
