@@ -21,6 +21,10 @@ RATIOS = [
     ("cognitive20 step against a stock LSTM", "stock lstm", "cognitive20", ">= 7"),
     ("step at task 1,000 over task 2", "task 1000", "task 2", "about 1"),
     ("step with ten times the data", "ten times the data", "own data", "about 1"),
+    ("four small runs over one, by the command", "command x4", "command x1", "<= 2"),
+    ("four small runs over one, from Python", "Python x4", "Python x1", "<= 2"),
+    ("40 short runs over the same in one process", "short runs", "short runs, one job", "<= 1"),
+    ("small step by default over one thread", "small step", "small step, one thread", "about 1"),
     ("two processes at once over one", "two processes", "one process", "<= 2"),
 ]
 
