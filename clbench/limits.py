@@ -1,7 +1,7 @@
 """What is too much to ask, and what the machine grants this job. Refusals need no PyTorch."""
 
 import math
-import resource
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +11,8 @@ import psutil
 from clbench.errors import ClbenchError, Refused
 
 MOST_RUNS = 100_000
+MOST_VISITS = 10_000
+"""A run's matrix has a cell for each visit and task."""
 MOST_THREADS = 1024
 LARGEST_COUNT = 10**9
 """For a whole-number setting that has a lower bound and no upper one, such as `steps`."""
@@ -33,7 +35,8 @@ def require_memory(size: float, what: str, limit: int | None = None) -> None:
 def memory_limit() -> int:
     """Return the least of the machine's memory, the container's or Slurm job's, and `ulimit`."""
     limits = [psutil.virtual_memory().total]
-    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    if sys.platform == "linux":
+        limits += [psutil.Process().rlimit(k)[0] for k in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
     for name in ("memory.max", "memory.limit_in_bytes"):
         limits += [int(text) for text in _cgroup_values("memory", name) if text.isdigit()]
     return min(limit for limit in limits if limit > 0)

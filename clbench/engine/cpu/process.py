@@ -6,11 +6,12 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
-_C = ctypes.CDLL(None)
-_HAS_OPENMP = sys.platform == "linux" and hasattr(_C, "GOMP_parallel")
+_C: Any = ctypes.CDLL(None) if sys.platform == "linux" else None
+_HAS_OPENMP = hasattr(_C, "GOMP_parallel")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _KEPT_BYTES = 2**28
 _GLIBC_CEILING = 2**25

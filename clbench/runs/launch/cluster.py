@@ -23,6 +23,10 @@ _POLL_SECONDS = 0.05
 _UNREAD_MESSAGES = 16
 _FRUITLESS_STARTS = 3
 _GOES_ON = "The same command continues."
+_NO_HEADWAY = (
+    "it keeps losing its worker at the same point. Give workers more memory or time, or save "
+    "within a task with --set checkpoint_every=STEPS."
+)
 
 
 def run_on_cluster(
@@ -121,7 +125,7 @@ class _Caller:
         """Give a worker the run's files. The run stays locked here until it ends."""
         run, files = self.runs[number], None
         if run.starts >= _FRUITLESS_STARTS:
-            self._end(number, self._why_lost())
+            self._end(number, _NO_HEADWAY)
         elif run.token or run.lock.acquire(blocking=False):
             if run.token:
                 self.progress.message(f"{run.spec.label}: its worker was lost; another takes over")
@@ -135,26 +139,20 @@ class _Caller:
             return None
         try:
             error = run.future.result()
-        except KilledWorker:
-            # Dask gives up after a few lost workers, however far the run came with each.
-            if run.starts < _FRUITLESS_STARTS:
+        except Exception as failure:
+            # A run's own error is returned, so this is a worker's. Dask gives up after a few lost
+            # ones, however far the run came with each.
+            if run.starts < _FRUITLESS_STARTS and not isinstance(failure, ClbenchError):
                 run.starts += 1
                 return self._submit(number)
-            error = self._why_lost()
-        except Exception as failure:
-            error = f"{type(failure).__name__}: {failure}"
+            lost = isinstance(failure, KilledWorker)
+            error = _NO_HEADWAY if lost else f"on a worker, {type(failure).__name__}: {failure}"
         if error == BUSY:
             self.progress.message(f"{run.spec.label}: waiting for another process that runs it")
             run.future = None
         else:
             self._end(number, error)
         return None
-
-    def _why_lost(self) -> str:
-        return (
-            f"it lost {_FRUITLESS_STARTS} workers at the same point. Give them more memory or "
-            "time, or save within a task with --set checkpoint_every=STEPS."
-        )
 
     def _end(self, number: int, error: str | None) -> None:
         run = self.runs.pop(number)

@@ -28,6 +28,7 @@ from clbench.runs.launch.grid import Outcome, attempt
 from clbench.ui.progress import ConsoleProgress, Progress
 
 _STEPS_WORTH_A_START = 5000
+_KILLED = -9
 
 
 def can_spread(specs: Sequence[Spec], *, asked: bool) -> bool:
@@ -138,7 +139,7 @@ class Pool:
         if not (unit := worker.unit):
             return
         status = worker.process.exitcode
-        if status == -signal.SIGKILL and unit.memory < math.inf:
+        if status == _KILLED and unit.memory < math.inf:
             label = self.specs[unit.numbers[0]].label
             self.progress.message(f"{label}: killed, perhaps for memory. It will go on alone.")
             self.waiting.append(replace(unit, memory=math.inf))
