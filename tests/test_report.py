@@ -33,8 +33,10 @@ def model_run(tmp_path_factory):
 def store(model_run):
     """Store a made-up method, with a run for each seed's score."""
 
-    def call(strategy, *scores, config=(), code="1", scenario_code="1", tasks=4, **changes):
-        sources = {"scenario": scenario_code, strategy: code}
+    def call(
+        strategy, *scores, config=(), code="1", scenario_code="1", tasks=4, also=(), **changes
+    ):
+        sources = {"scenario": scenario_code, strategy: code} | dict(also)
         for seed, score in enumerate(scores):
             own = {"strategy": strategy, "seed": seed, "sources": sources, "date": NEW} | changes
             name = str(len(list(Path("results").glob("*"))))
@@ -95,6 +97,7 @@ def test_a_methods_optimiser_and_network_stand_beside_it(store):
         ({"config": {"score_on": "validation"}}, "score_on"),
         ({"config": {"setting": "domain"}, "setting": "domain"}, "setting"),
         ({"data": "other"}, "data"),
+        ({"also": {"setting:n_tasks": "2"}}, "the content of n_tasks"),
         ({"scenario_code": "2", "date": OLD}, "the version of the scenario's code"),
         ({"numerics": 1, "scenario_code": "2"}, "the version of clbench's numerics"),
     ],
@@ -138,6 +141,23 @@ def test_the_newest_version_is_the_default_however_the_others_scored(store):
     assert column(table, "vs a code=2026-06-01T00:00:00") == ["+40.00 (n=1)", "+10.00", ""]
     (table,) = scores(methods=["a code=2026-01 as old", "a as new"])
     assert column(table, "average") == ["90.00 ± 0.00", "50.00"]
+
+
+def test_a_file_or_a_network_that_a_setting_names_has_versions_of_its_own(store):
+    store("a", 0.9, config={"a.weights": "one.pt"}, also={"setting:a.weights": "1"}, date=OLD)
+    store("a", 0.8, config={"a.weights": "one.pt"}, also={"setting:a.weights": "2"})
+    store("a", 0.7, config={"a.weights": "two.pt"}, also={"setting:a.weights": "3"}, date=OLD)
+    store("b", 0.6)
+    store("b", 0.5, seed=1, also={"earlier": "abc"})
+    (table,) = scores()
+    assert column(table, "average") == ["80.00", "70.00", "60.00", "50.00"]
+    assert column(table, "settings") == ["a.weights=one.pt", "a.weights=two.pt", "", "begun_by=abc"]
+
+
+def test_a_value_that_a_card_ships_for_a_method_stands_beside_it(store):
+    store("a", 0.9, scenario="pmnist100", config={"standardise": True})
+    store("b", 0.8, scenario="pmnist100")
+    assert [column(t, "settings") for t in scores()] == [["standardise=True", "standardise=False"]]
 
 
 def test_rows_and_columns_are_chosen_ordered_and_named(cli, store):

@@ -1,7 +1,7 @@
 """Gather stored runs, and tell the versions of the code that made them apart."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -41,12 +41,14 @@ def version_of(run: Result) -> tuple[object, ...]:
     return run.numerics, *sorted(run.record["sources"].items())
 
 
-def versions(runs: Iterable[Result]) -> list[list[Result]]:
+def versions(
+    runs: Iterable[Result], version: Callable[[Result], tuple[object, ...]] = version_of
+) -> list[list[Result]]:
     """Group runs by the code that made them, with the newest first."""
     groups = defaultdict(list)
     for run in runs:
-        groups[version_of(run)].append(run)
-    return sorted(groups.values(), key=lambda own: (written(own), version_of(own[0])), reverse=True)
+        groups[version(run)].append(run)
+    return sorted(groups.values(), key=lambda own: (written(own), version(own[0])), reverse=True)
 
 
 def newest(groups: list[list[Result]]) -> list[list[Result]]:
@@ -59,4 +61,6 @@ def version_name(runs: list[Result]) -> str:
     """Name a version by the time of its latest run in UTC, or else by its digests."""
     if (date := written(runs)) != _UNDATED:
         return f"{date:%Y-%m-%dT%H:%M:%S}"
-    return "undated-" + "".join(digest[:3] for digest in runs[0].record["sources"].values())
+    return "undated-" + "".join(
+        digest[:3] for _, digest in sorted(runs[0].record["sources"].items())
+    )

@@ -22,7 +22,7 @@ from clbench.ui.terminal import printable
 
 # One more than the colours, so that 72 methods pass before a pair of them comes again.
 _MARKERS = "os^vDPX<>"
-_MOST_MARKERS = 10
+_MOST_MARKERS = 20
 _CHARACTERS_PER_INCH = 15
 _LINE_INCHES = 0.16
 
@@ -37,19 +37,23 @@ def assign_styles(comparisons: Sequence[Comparison], choices: Choices) -> None:
     for comparison in comparisons:
         shown = comparison.methods[: max(len(COLOURS), len(choices.methods) + 1)]
         shown = shown if choices.methods else sorted(shown[: len(COLOURS)], key=lambda m: m.label)
-        taken = {styles[m.label] % len(COLOURS) for m in shown if m.label in styles}
+        taken = [styles[method.label] for method in shown if method.label in styles]
         for method in shown:
             while method.label not in styles:
                 style = next(fresh)
-                if style % len(COLOURS) not in taken or len(taken) == len(COLOURS):
+                alike = (_look(style).items() & _look(other).items() for other in taken)
+                if len(taken) >= len(COLOURS) or not any(alike):
                     styles[method.label] = style
+                    taken.append(style)
             method.style = styles[method.label]
-            taken.add(method.style % len(COLOURS))
+
+
+def _look(style: int) -> dict[str, Any]:
+    return {"color": COLOURS[style % len(COLOURS)], "marker": _MARKERS[style % len(_MARKERS)]}
 
 
 def style_of(method: Method) -> dict[str, Any]:
-    number = method.style or 0
-    return {"color": COLOURS[number % len(COLOURS)], "marker": _MARKERS[number % len(_MARKERS)]}
+    return _look(method.style or 0)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from clbench.results import Result
@@ -20,6 +20,7 @@ from clbench.ui.plotting import rendered, styled_figure
 from clbench.ui.terminal import printable
 
 _NAMED_TASKS_PER_INCH = 6.2
+_LEAST_RANGE_OF_COLOURS = 10  # In points, so that the loss of one doesn't look like a collapse.
 _PUBLISHED: dict[str, Any] = {"marker": "*", "ms": 8, "fillstyle": "none", "ls": "", "zorder": 3}
 
 
@@ -68,9 +69,17 @@ def _averages(canvas: Canvas) -> str:
     return f"The mean over the tasks learned so far.{canvas.about_bands}"
 
 
+def _learned_scores(method: Method) -> NDArray[np.float64]:
+    """Return the mean matrix in percent. A full row stands for any sparse ones before it."""
+    learned, scores = _learned(method), 100 * method.matrices()
+    full = np.flatnonzero(~np.isnan(scores).any((0, 2), where=learned))
+    return np.repeat(np.where(learned, scores, np.nan).mean(0)[full], np.diff(full, prepend=-1), 0)
+
+
 def _heat_maps(canvas: Canvas) -> str:
-    means = [100 * np.where(_learned(m), m.matrices(), np.nan).mean(0) for m in canvas.methods]
-    low, high = np.nanmin(means), np.nanmax(means)
+    means = [_learned_scores(method) for method in canvas.methods]
+    high = np.nanmax(means)
+    low = min(np.nanmin(means), high - _LEAST_RANGE_OF_COLOURS)
     labels = [method.label for method in canvas.methods]
     panels = canvas.panels(labels, 1.5, xlabel="task", ylabel="after task")
     for axes, mean in zip(panels, means, strict=True):
@@ -81,7 +90,7 @@ def _heat_maps(canvas: Canvas) -> str:
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     canvas.figure.colorbar(image, ax=panels, label=canvas.unit, aspect=30, pad=0.03)
-    return "Each task after each task, as the mean over seeds. A blank is unlearned or unmeasured."
+    return "Each task after each task, as the mean over seeds. A blank is yet to be learned."
 
 
 def _final_scores(canvas: Canvas) -> str:
@@ -103,21 +112,20 @@ def _final_scores(canvas: Canvas) -> str:
 def _games(canvas: Canvas) -> str | None:
     """Frames are the protocol's: what a method plays in phases of its own isn't counted."""
     first = canvas.comparison.first
-    if "frames_per_step" not in first.record:
+    if not (frames := first.record.get("frames_per_step")):
         return None
-    steps, millions = first.config["steps"], first.record["frames_per_step"] / 1e6
-    panels = canvas.panels(
-        first.record["tasks"], 1.6, xlabel="frames (millions)", ylabel=canvas.measure
-    )
+    per_visit = first.config["steps"] * frames
+    panels = canvas.panels(first.record["tasks"], 1.6, xlabel="frames", ylabel=canvas.measure)
     for task, axes in enumerate(panels):
         for visit in np.flatnonzero(np.equal(first.record["order"], task)):
-            axes.axvspan(visit * steps * millions, (visit + 1) * steps * millions, color="0.93")
+            axes.axvspan(visit * per_visit, (visit + 1) * per_visit, color="0.93")
         lines = []
         for method in canvas.methods:
             seeds = pd.DataFrame([_progress(run, task) for run in method.runs]).sort_index(axis=1)
-            at = seeds.columns.to_numpy() * millions
+            at = seeds.columns.to_numpy() * frames
             lines.append(canvas.band(axes, method, seeds.to_numpy(), at))
-        axes.set_xlim(0, first.visits * steps * millions)
+        axes.set_xlim(0, first.visits * per_visit)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.locator_params(nbins=3)
     canvas.legend(lines)
     return f"Each game's raw score. Grey marks its turns.{canvas.about_bands}"

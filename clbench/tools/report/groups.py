@@ -13,7 +13,7 @@ from clbench.config.card import components
 from clbench.results import Result
 from clbench.tools.report.choices import Choices, Selector
 from clbench.tools.report.methods import Estimate, Method
-from clbench.tools.report.problems import Problem, problems, varying
+from clbench.tools.report.problems import Problem, brought_in, problems, varying
 from clbench.tools.report.quantities import Quantity
 from clbench.tools.stored_runs import newest, one_per_seed, version_name, versions, written
 from clbench.ui.tables import pairs
@@ -56,13 +56,9 @@ def comparisons(runs: Sequence[Result], choices: Choices) -> list[Comparison]:
         for visits in sorted({run.visits for run in problem.runs if sorter.asks_for(run)})
         if (comparison := sorter.compare(problem, visits))
     ]
-    methods = [method for comparison in found for method in comparison.methods]
-    codes = {
-        key: {method.code for method in own}
-        for key, own in _grouped(methods, lambda m: _lineage(m.first)).items()
-    }
+    dated = _among_other_versions([method for own in found for method in own.methods])
     for comparison in found:
-        _label(comparison.methods, lambda method: len(codes[_lineage(method.first)]) > 1)
+        _label(comparison.methods, dated)
     return found
 
 
@@ -105,9 +101,12 @@ class _Sorter:
         found = []
         for combination, own in _grouped(runs, lambda run: components(run.strategy)).items():
             name = (selector and selector.name) or self.names[combination].replace("__main__:", "")
-            for version in versions(own) if self.choices.all_versions else newest(versions(own)):
-                for alike in _grouped(version, _settings_key).values():
-                    seeds = one_per_seed(alike)
+            if not self.choices.all_versions:
+                own = [run for version in newest(versions(own, _own_code)) for run in version]
+            for alike in _grouped(own, _settings_key).values():
+                every = versions(alike, _version)
+                for version in every if self.choices.all_versions else newest(every):
+                    seeds = one_per_seed(version)
                     whole = [run for run in seeds if run.folder in uncut]
                     found.append(Method(seeds, whole, name, self._code(seeds[0])))
         return found
@@ -152,9 +151,6 @@ class _Sorter:
                 f"Other versions of {strategies} are left out ({len(older)} runs). "
                 "--all-versions shows them."
             )
-        mixed = [r for m in comparison.methods for r in m.runs if r.record.get("resumed")]
-        if mixed:
-            found.append(f"{len(mixed)} of these runs were begun by other code, and resumed.")
         failed = [
             r for r in problem.runs if r.status == "failed" and components(r.strategy) in names
         ]
@@ -171,19 +167,34 @@ def _grouped(things: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return found
 
 
-def _lineage(run: Result) -> tuple[object, ...]:
-    return components(run.strategy), run.numerics
+def _own_code(run: Result) -> tuple[object, ...]:
+    """Return the version of the strategies' code, which is the same on every scenario."""
+    digests = (run.record["sources"].get(name, "") for name in sorted(components(run.strategy)))
+    return components(run.strategy), run.numerics, *digests
 
 
 def _version(run: Result) -> tuple[object, ...]:
-    """The version of the strategies alone, which is the same on every scenario."""
-    digests = (item for item in run.record["sources"].items() if item[0] != "scenario")
-    return *_lineage(run), *sorted(digests)
+    """Add the version of what the settings name, such as a network's code or a file of weights."""
+    return *_own_code(run), *sorted(brought_in(run).items())
+
+
+def _among_other_versions(methods: Sequence[Method]) -> set[Method]:
+    """Return the methods that the report shows in several versions, in any of its tables."""
+    found: set[Method] = set()
+    for kin in _grouped(methods, lambda method: _own_code(method.first)[:2]).values():
+        if len({_own_code(method.first) for method in kin}) > 1:
+            found.update(kin)
+        for alike in _grouped(kin, lambda method: _settings_key(method.first)).values():
+            if len({_version(method.first) for method in alike}) > 1:
+                found.update(alike)
+    return found
 
 
 def _settings(run: Result) -> dict[str, Any]:
-    unhashed = run.record.get("unhashed", ())
-    return {key: value for key, value in run.record["config"].items() if key not in unhashed}
+    """A run that other code began, and `--resume` went on with, is pooled only with its like."""
+    unhashed, earlier = run.record.get("unhashed", ()), run.record["sources"].get("earlier")
+    found = {key: value for key, value in run.record["config"].items() if key not in unhashed}
+    return found | ({"begun_by": earlier[:6]} if earlier else {})
 
 
 def _settings_key(run: Result) -> str:
@@ -198,10 +209,10 @@ def _normalise(methods: Sequence[Method]) -> None:
         method.scale = zero, np.where(best > zero, best - zero, np.maximum(abs(zero), 1))
 
 
-def _label(methods: Sequence[Method], has_versions: Callable[[Method], bool]) -> None:
+def _label(methods: Sequence[Method], dated: set[Method]) -> None:
     """Show a strategy's setting where the same combination has others, and a scenario's always."""
     settings = {
-        method: _settings(method.first) | ({"code": method.code} if has_versions(method) else {})
+        method: _settings(method.first) | ({"code": method.code} if method in dated else {})
         for method in methods
     }
 

@@ -17,6 +17,8 @@ from clbench.tools.stored_runs import version_name
 from clbench.ui.tables import pairs
 
 _IN_EVERY_TITLE = ("setting", "score_on")
+OF_SETTING = "setting:"
+_CONTENT = "the content of "
 _REASONS = {
     "code": "the version of the scenario's code",
     "numerics": "the version of clbench's numerics",
@@ -59,12 +61,22 @@ def _terms(run: Result, method_settings: set[str]) -> dict[str, Any]:
     keys = [key for key in record["protocol"] if "." not in key and key not in method_settings]
     made_by = {"code": record["sources"]["scenario"], "numerics": run.numerics}
     data = {"data": record["data"], "departures": record["departures"]}
-    return {key: record["config"][key] for key in keys} | data | made_by
+    digests = {_CONTENT + key: text for key, text in brought_in(run).items() if key in keys}
+    return {key: record["config"][key] for key in keys} | data | made_by | digests
+
+
+def brought_in(run: Result) -> dict[str, str]:
+    """Return a digest for each setting that names a file or some code."""
+    sources = run.record["sources"].items()
+    return {
+        key.removeprefix(OF_SETTING): text for key, text in sources if key.startswith(OF_SETTING)
+    }
 
 
 def _told_apart(groups: dict[str, list[Result]]) -> Iterable[Problem]:
     terms = {key: json.loads(key) for key in sorted(groups)}
-    differing = varying(terms.values()) - {"code"}
+    differing = varying(terms.values())
+    differing -= {"code", *(_CONTENT + key for key in differing)}
     # Each version of the numerics may digest the same code in another way.
     codes: dict[tuple[int, str], list[Result]] = defaultdict(list)
     for key, own in terms.items():
