@@ -74,7 +74,7 @@ class Canvas:
 
     @property
     def unit(self) -> str:
-        return f"{'' if self.comparison.first.in_percent else 'normalised '}{self.measure} (%)"
+        return f"{self.measure if self.comparison.first.in_percent else 'normalised score'} (%)"
 
     @property
     def about_bands(self) -> str:
