@@ -1,5 +1,6 @@
 """Tune several methods alike."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -33,6 +34,8 @@ class Tuning:
     winners: list[Winner]
     path: Path
     """The study file, which also holds the winners of earlier calls."""
+    asked: list[tuple[ScenarioLike, StrategyLike]]
+    """Each winner's plugins, as they were given."""
 
     @property
     def best(self) -> pd.DataFrame:
@@ -48,9 +51,8 @@ class Tuning:
     def study(self) -> Study:
         """Unlike the file, this can hold classes, instances and data sets."""
         blocks = [
-            Block.of([pair.scenario], [list(pair.strategies.values())], settings=winner.settings)
-            for winner in self.winners
-            for pair in [winner.search.pair]
+            Block.of([scenario], [strategy], settings=winner.settings)
+            for (scenario, strategy), winner in zip(self.asked, self.winners, strict=True)
         ]
         return Study(runs=blocks)
 
@@ -114,9 +116,11 @@ def tune(
         require_extra("tune", "optuna")
     choices = {"out": out, "data_dir": data_dir, "device": device, "engine": engine}
     budget = Budget(seeds, tasks, sampled, prune, choices | {"threads": threads}, jobs, quiet)
-    resolvers = [Resolver(one, other) for one in listed(scenarios) for other in listed(strategies)]
-    tuning = Tuning([], Path(out).expanduser() / "best.toml")
-    for own in _searches(resolvers, dict(settings or {}), params or {}, budget):
+    asked = list(itertools.product(listed(scenarios), listed(strategies)))
+    tuning = Tuning([], Path(out).expanduser() / "best.toml", asked)
+    for own in _searches(
+        [Resolver(*pair) for pair in asked], dict(settings or {}), params or {}, budget
+    ):
         own.run()
         tuning.winners.append(winner := Winner.of(own))
         if winner.block:
