@@ -15,10 +15,12 @@ from .core.model import Model as Model
 from .core.model import Modulator as Modulator
 from .core.model import inference as inference
 from .core.network import Axes as Axes
+from .core.network import Backend as Backend
 from .core.network import Context as Context
 from .core.network import Network as Network
 from .core.network import TaskId as TaskId
 from .core.network import Units as Units
+from .core.network import is_static as is_static
 from .core.networks.convnet import ConvNet as ConvNet
 from .core.networks.lstm import LSTM as LSTM
 from .core.networks.mlp import MLP as MLP
@@ -44,8 +46,10 @@ from .core.task import Predict as Predict
 from .core.task import Task as Task
 from .core.terms import Edit as Edit
 from .core.terms import ExtraLoss as ExtraLoss
+from .core.terms import Mask as Mask
 from .core.terms import PathIntegral as PathIntegral
 from .core.terms import Penalty as Penalty
+from .core.terms import Periodic as Periodic
 from .core.terms import Term as Term
 from .errors import ClbenchError as ClbenchError
 from .errors import Diverged as Diverged

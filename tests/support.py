@@ -12,12 +12,14 @@ import torch
 from PIL import Image
 
 from clbench.config.spec import Resolver
+from clbench.engine import driver
 from clbench.runs.execution import Execution
 from clbench.runs.job import Job
 from clbench.runs.learner import Learner, Watcher
 
 REPOSITORY = Path(__file__).parent.parent
 TINY = "--scenario pdigits20 --set steps=20 --set hidden=80 --set n_tasks=4 --device cpu"
+CLOSE = {"rtol": 1e-7, "atol": 1e-9}
 EXACT = {"steps": 6, "hidden": 80, "n_tasks": 4, "dropout": 0, "input_dropout": 0, "batch_size": 16}
 
 
@@ -37,11 +39,13 @@ def learner_of(
 
 
 class Recorder(Watcher):
-    def __init__(self):
-        self.plans, self.traces, self.batches = [], [], []
+    def __init__(self, pause_every=1):
+        self.plans, self.traces, self.batches, self.pause_every = [], [], [], pause_every
 
-    def phase_started(self, phase, plan):
+    def planned(self, phase, plan):
         self.plans.append(plan)
+
+    def phase_started(self, phase):
         self.batches.append([])
 
     def stepped(self, step):
@@ -52,10 +56,19 @@ class Recorder(Watcher):
         self.traces.append(trace)
 
 
-def train(learner, visits):
-    recorder = Recorder()
+def train(learner, visits, pause_every=0):
+    recorder = Recorder(pause_every)
     for _ in range(visits):
         learner.learn(recorder)
+    return recorder
+
+
+def train_together(learners, visits):
+    recorder = Recorder(0)
+    for _ in range(visits):
+        for ended in driver.together([learner.learning(recorder) for learner in learners]):
+            if isinstance(ended, Exception):
+                raise ended
     return recorder
 
 

@@ -1,5 +1,6 @@
 """`clbench check` passes every built-in, and catches a plugin that breaks each rule."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -79,6 +80,37 @@ class PeeksAhead(Strategy):
         self.mean = run.tasks[-1].train.x.mean()
 
 
+class Anneals(Strategy):
+    """Its weight is a Python number, which a replay would freeze."""
+
+    def weight(self, step, calls):
+        return 1 / calls
+
+    def terms(self, run, phase):
+        calls = itertools.count(1)
+
+        def loss(step):
+            return self.weight(step, next(calls)) * step.outputs.square().mean()
+
+        yield clbench.ExtraLoss(loss, static=True)
+
+
+class StartsLate(Anneals):
+    def weight(self, step, calls):
+        return float(calls > 10)
+
+
+class ReadsTheIndex(Anneals):
+    def weight(self, step, calls):
+        return float(step.index % 1000 == 999)
+
+
+class Rebinds(Anneals):
+    def weight(self, step, calls):
+        self.last = getattr(self, "last", step.loss.value).detach() * 0.9
+        return self.last
+
+
 class Leaks(ProbeScenario):
     def curriculum(self, streams, data_dir):
         curriculum = super().curriculum(streams, data_dir)
@@ -98,6 +130,10 @@ class TunesOnTestData(ProbeScenario):
         (HidesState, "resumes exactly", "strategy's attributes"),
         (Misdeclares, "fast engine equals the reference", "elementwise"),
         (CountsWhileScored, "scoring has no side effects", "self.training"),
+        (Anneals, "static code replays and stacks", "a number or a shape in mul changes"),
+        (StartsLate, "static code replays and stacks", "replayed steps differ from eager"),
+        (ReadsTheIndex, "static code replays and stacks", "reads step.index"),
+        (Rebinds, "static code replays and stacks", "replaces a tensor"),
         (PeeksAtTestData, "reads no test data", "never `scored`"),
         (PeeksAhead, "reads no future task", "sees_all_tasks"),
         (Leaks, "splits don't overlap", "training and test"),
@@ -114,5 +150,5 @@ def test_a_faulty_plugin_is_caught(plugin, rule, remedy):
 
 def test_the_command_reports_each_rule(cli):
     ended = cli("check test_contract:PeeksAhead")
-    assert (ended.code, ended.out.count("ok "), ended.out.count("FAILED")) == (1, 5, 1)
+    assert (ended.code, ended.out.count("ok "), ended.out.count("FAILED")) == (1, 6, 1)
     assert "skipped reads no future task" in cli("check joint").out

@@ -167,7 +167,7 @@ def test_the_result_says_what_the_engine_picked(run):
     (fast,) = run("xdg+si", out="fast").record["engine"]
     (plain,) = run("xdg+si", out="plain", engine="reference").record["engine"]
     unused = [name for name, choice in fast["choices"].items() if not choice["used"]]
-    assert unused == ["cuda_graph", "stacking"]
+    assert unused == ["triton", "stacking"]
     assert not any(choice["used"] for choice in plain["choices"].values())
 
 

@@ -55,7 +55,7 @@ def test_reference_follows_equations_7_to_11(strategy, optimizer):
         fisher_inputs = task.sample(5, run.generator("importance"), None).x
         previous = {name: w.detach().clone() for name, w in theta.items()}
         omega, stepper = dict.fromkeys(theta, 0), OPTIMIZERS[optimizer](theta.values(), rate)
-        for batch in train(learner, 1).batches[0]:
+        for batch in train(learner, 1, pause_every=1).batches[0]:
             task_loss = cross_entropy(forward(theta, batch.x, gates), batch.y)
             own = torch.autograd.grad(task_loss, list(theta.values()), retain_graph=True)
             penalty = sum((importance[n] * (theta[n] - previous[n]) ** 2).sum() for n in theta)

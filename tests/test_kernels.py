@@ -14,8 +14,11 @@ from support import learner_of, train
 from torch import nn
 
 from clbench.core.networks.convnet import ConvBlock
+from clbench.engine import plain
+from clbench.engine.cpu import dropout as fast
 from clbench.engine.cpu import pooled, team
 from clbench.engine.cpu.process import thread_count, tuned_process
+from clbench.engine.dropout import HashedDropout
 from clbench.engine.layers import fast_layers
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
@@ -35,7 +38,7 @@ def derivatives(layer, inputs, order, cut):
 
 def assert_kernel_agrees(layer, inputs, order=1, cut=0, relayout=True, **tolerance):
     expected = derivatives(layer, inputs, order, cut)
-    with fast_layers(layer, dropout=False, products=True, relayout=relayout):
+    with fast_layers(layer, relayout=relayout):
         assert "forward" in vars(layer)
         torch.testing.assert_close(derivatives(layer, inputs, order, cut), expected, **tolerance)
     assert "forward" not in vars(layer)
@@ -63,7 +66,7 @@ def test_sparse_linear(rows, sizes, density, order, cut, relayout, threads):
 def test_sparse_linear_rejects_what_pytorch_does(x):
     layer = nn.Linear(64, 64)
     with (
-        fast_layers(layer, dropout=False, products=True),
+        fast_layers(layer),
         pytest.raises(RuntimeError, match="mat1"),
     ):
         layer(x)
@@ -72,7 +75,7 @@ def test_sparse_linear_rejects_what_pytorch_does(x):
 def test_every_thread_flushes_denormals_as_the_caller_does():
     layer, x = nn.Linear(256, 256, bias=False), torch.eye(256) * 1e-30
     nn.init.constant_(layer.weight, 1e-10)
-    with thread_count(2), fast_layers(layer, dropout=False, products=True):
+    with thread_count(2), fast_layers(layer):
         assert layer(x).view(torch.int32).all()
         with tuned_process():
             assert not layer(x).view(torch.int32).any()
@@ -131,7 +134,7 @@ def test_convolutional_block(channels, size, drive, first, order, threads):
 @pytest.mark.parametrize("x", [torch.ones(2, 5, 4, 4), torch.ones(2, 3, 4, 4).double()])
 def test_a_convolutional_block_rejects_what_pytorch_does(x):
     block = ConvBlock(3, 16)
-    with fast_layers(block, dropout=False, products=True), pytest.raises(RuntimeError):
+    with fast_layers(block), pytest.raises(RuntimeError):
         block(x)
 
 
@@ -140,7 +143,7 @@ def test_a_convolutional_block_passes_nan_on(channels):
     block, x = ConvBlock(channels, 16), torch.ones(1, channels, 8, 8)
     x[0, 0, 2, 5] = torch.nan
     expected = block(x)
-    with fast_layers(block, dropout=False, products=True):
+    with fast_layers(block):
         torch.testing.assert_close(block(x), expected, equal_nan=True)
 
 
@@ -148,7 +151,7 @@ def test_a_stop_that_arrives_during_a_kernel_stays_a_stop():
     block, x = ConvBlock(16, 16), torch.randn(64, 16, 32, 32)
 
     def work(rounds):
-        with torch.no_grad(), fast_layers(block, dropout=False, products=True):
+        with torch.no_grad(), fast_layers(block):
             for _ in rounds:
                 block(x)
 
@@ -170,12 +173,36 @@ def test_pooling_breaks_ties_as_pytorch_does():
     assert_kernel_agrees(block, [x, torch.zeros(2, 16, 8, 8).double().requires_grad_()])
 
 
-@pytest.mark.parametrize("p", [0.2, 0.5])
-def test_cheap_dropout_masks_are_fair_and_independent(p):
+def hashed(drop):
+    return HashedDropout(drop, {}, eager=True)
+
+
+@quick
+@given(
+    runs=st.sampled_from([(), (1,), (3,)]),
+    shape=st.tuples(st.integers(1, 200), st.integers(1, 300)),
+    flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
+    threads=st.integers(1, 3),
+)
+def test_dropout_equals_its_definition(runs, shape, flags, threads):
     torch.manual_seed(0)
-    layer = nn.Dropout(p)
-    with fast_layers(layer, dropout=True, products=False):
-        masks = torch.stack([layer(torch.ones(256, 400)) for _ in range(20)])
+    x, key = torch.randn(*runs, *shape), torch.randint(2**63 - 1, runs)
+    units = torch.randint(5000, (*runs, shape[1])) if flags[0] else None
+    arguments = x, key, 2, units, 0.3, *flags[1:]
+    with thread_count(threads):
+        torch.testing.assert_close(fast.drop(*arguments), plain.drop(*arguments), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("p", [0.2, 0.5])
+@pytest.mark.parametrize("varied", ["step", "run", "layer"])
+def test_dropout_masks_are_fair_and_independent(p, varied):
+    layer, backend, masks = nn.Dropout(p), hashed(fast.drop), []
+    with fast_layers(layer, backend):
+        for number in range(20):
+            if varied != "layer" or not number:
+                backend.begin_step(torch.tensor(number << 32 if varied == "run" else number))
+            masks.append(layer(torch.ones(256, 400)))
+        masks = torch.stack(masks)
         assert torch.equal(layer.eval()(masks), masks)
     assert masks.unique().tolist() == [0, pytest.approx(1 / (1 - p))]
     assert masks.mean() == pytest.approx(1, abs=0.003)
@@ -187,5 +214,5 @@ def test_cheap_dropout_masks_are_fair_and_independent(p):
 def test_kernels_step_aside_for_torch_func():
     layer, x = nn.Linear(64, 64), torch.randn(3, 2, 64)
     expected = layer(x)
-    with fast_layers(layer, dropout=True, products=True):
+    with fast_layers(layer, hashed(fast.drop)):
         torch.testing.assert_close(torch.func.vmap(layer)(x), expected)

@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 import clbench
 from clbench import Refused
 from clbench.config.card import card_of
+from clbench.engine.plan import Choice
 from clbench_scenarios.cognitive.reinforced import choose, play
 from clbench_strategies import progress_compress
 
@@ -74,6 +75,7 @@ def test_the_teacher_stands_still_during_compression(build, monkeypatch, batch_s
             if step.phase.name == "compress":
                 torch.testing.assert_close(targets[-1], self.teacher(step.batch.x, 0, "progress"))
 
+    learner.engine.setbacks["capture"] = Choice(False, "a replay wouldn't call the spy")
     learner.learn(Compare())
     assert len(targets) == 4
 
@@ -224,7 +226,8 @@ def test_a_hat_step_follows_the_papers_formulas():
     learner.learn(Path())
     (before, _), (after, batch), s = path[0], path[1], (1 / 400 + 400) / 2
     model.load_state_dict(before)
-    hat.attention.s, embeddings = s, hat.attention.embeddings
+    hat.attention.s.fill_(s)
+    embeddings = hat.attention.embeddings
     claimed = sum((torch.sigmoid(s * embeddings[k][1]) * free[k]).sum() for k in free)
     loss = cross_entropy(model(batch.x, 1), batch.y) + 0.75 * claimed / sum(
         map(torch.sum, free.values())
@@ -285,7 +288,9 @@ def test_rewards_of_trials_worked_by_hand():
 def test_actions_are_sampled_from_the_policy():
     torch.manual_seed(0)
     policy = torch.tensor([0.1, 0.6, 0.3])
-    shares = choose(policy.log().expand(200, 100, 3)).flatten().bincount() / 20_000
+    shares = (
+        choose(policy.log().expand(200, 100, 3), torch.rand(200, 100)).flatten().bincount() / 20_000
+    )
     torch.testing.assert_close(shares, policy, atol=0.01, rtol=0)
 
 

@@ -1,6 +1,7 @@
 """Faults that other continual-learning tools have shipped."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,8 +11,8 @@ from support import TINY, learner_of, same, start, train, weights
 import clbench
 from clbench.config import plugins
 from clbench.core.view import View
-from clbench.engine.cpu.update import FusedUpdate
-from clbench.engine.update import OptimizerState, Update
+from clbench.engine.hardware import hardware_of
+from clbench.engine.update import FusedUpdate, OptimizerState, Update
 from clbench.results.metrics import curve_area, metrics
 
 BIAS = "network.layers.output.bias"
@@ -20,7 +21,7 @@ STRENGTHS = {"si": "c", "ewc": "c", "mas": "c", "lwf": "strength", "replay": "pe
 STRENGTHS |= {"ewc-multi": "strength", "online-ewc": "strength", "agem": "per_class"}
 
 
-@pytest.mark.parametrize("kind", [Update, FusedUpdate])
+@pytest.mark.parametrize("kind", [Update, partial(FusedUpdate, kernel=hardware_of("cpu").update)])
 @pytest.mark.parametrize(
     ("name", "settings", "gradient"),
     [
@@ -88,7 +89,7 @@ def test_divergence_names_the_task_and_the_grid_goes_on(cli):
 
 @pytest.mark.parametrize("name", sorted(set(OWN) - {"joint"}))
 def test_batches_depend_on_the_seed_alone_and_steps_keep_to_the_budget(name):
-    plain, other = train(learner_of("finetune"), 3), train(learner_of(name), 3)
+    plain, other = (train(learner_of(own), 3, pause_every=1) for own in ("finetune", name))
     phases = len(other.traces) // 3
     assert [trace.steps for trace in other.traces] == [6] * 3 * phases
     for ours, theirs in zip(plain.batches, other.batches[::phases], strict=True):

@@ -4,73 +4,51 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import TINY, Recorder, learner_of, train, weights, write_omniglot
+from support import CLOSE, TINY, learner_of, train, train_together, weights
 
 import clbench
-from clbench.engine import driver
-
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-CLOSE = {"rtol": 1e-7, "atol": 1e-9}
+from clbench.engine import loop
 
 
 @pytest.fixture
 def sizes(monkeypatch):
     """The size of each stack that is trained."""
-    found, usual = [], driver.train_stacked
-    monkeypatch.setattr(
-        driver, "train_stacked", lambda works: found.append(len(works)) or usual(works)
-    )
+    found, usual = [], loop._capture
+    monkeypatch.setattr(loop, "_capture", lambda stack: found.append(len(stack)) or usual(stack))
     return found
 
 
-def train_together(learners, visits):
-    for _ in range(visits):
-        for ended in driver.together([learner.learning(Recorder()) for learner in learners]):
-            if isinstance(ended, Exception):
-                raise ended
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(
-    ("strategy", "scenario", "settings"),
-    [
-        ("xdg+context+si", "pdigits20", {}),
-        ("xdg+si", "pdigits20", {"reset_optimizer": False, "heads": "per-task"}),
-        ("si+ewc-multi", "pdigits20", {"optimizer": "sgd", "ewc-multi.examples": 9}),
-        ("xdg+si", "omniglot50", {"steps": 5, "channels": 10, "batch_size": 4}),
-    ],
-)
-def test_a_stack_equals_its_runs_on_the_reference(
-    strategy, scenario, settings, device, sizes, tmp_path
-):
-    where = {"device": device, "data_dir": write_omniglot(tmp_path) if "omni" in scenario else None}
-    variants = [(0, 0.5), (0, 0), (int(scenario == "pdigits20"), 3)]
-    stacked, plain = (
-        [
-            learner_of(strategy, scenario, settings | {"si.c": c}, seed=seed, **how, **where)
-            for seed, c in variants
-        ]
-        for how in ({"stacked": True}, {"engine": "reference"})
+def test_runs_with_other_strengths_share_a_stack(sizes):
+    stacked, alone = (
+        [learner_of("xdg+si", settings={"si.c": c}, stacked=stack) for c in (0.5, 3)]
+        for stack in (True, False)
     )
     train_together(stacked, 3)
-    assert sizes == [3] * 3
-    for ours, reference in zip(stacked, plain, strict=True):
+    assert sizes == [2] * 3
+    for ours, reference in zip(stacked, alone, strict=True):
         train(reference, 3)
         torch.testing.assert_close(weights(ours), weights(reference), **CLOSE)
-        torch.testing.assert_close(
-            *(own.strategies["si"].importance for own in (ours, reference)), **CLOSE
-        )
 
 
-def test_a_runs_dropout_does_not_depend_on_its_company():
-    def last_of(seeds, dropout=0.5):
-        settings = {"dropout": dropout, "input_dropout": 0.2}
-        learners = [learner_of("si", settings=settings, seed=seed, stacked=True) for seed in seeds]
-        train_together(learners, 2)
-        return weights(learners[-1])["network.layers.output.weight"]
+def test_runs_whose_code_holds_other_numbers_do_not(sizes):
+    learners = [learner_of("lwf", settings={"lwf.strength": s}, stacked=True) for s in (2, 3, 2)]
+    train_together(learners, 2)
+    assert sizes == [3, 2, 1]
 
-    torch.testing.assert_close(last_of([1, 2, 0]), last_of([0]), **CLOSE)
-    assert not torch.allclose(last_of([0]), last_of([0], dropout=0))
+
+def test_a_run_that_ends_early_leaves_the_others_to_go_on(sizes):
+    class StopsBySeed(clbench.Strategy):
+        def terms(self, run, phase):
+            yield clbench.Periodic(5, lambda step: step.index > 5 + 10 * run.streams.seed)
+
+    stacked, alone = (
+        [learner_of(StopsBySeed, settings={"steps": 23}, seed=n, stacked=stack) for n in range(3)]
+        for stack in (True, False)
+    )
+    train_together(stacked, 1)
+    assert sizes == [3, 2, 1]
+    assert [train(learner, 1).traces[0].steps for learner in alone] == [10, 20, 23]
+    torch.testing.assert_close(*(list(map(weights, own)) for own in (stacked, alone)), **CLOSE)
 
 
 def test_stacked_runs_resume_from_different_tasks(cli, sizes):
@@ -91,14 +69,10 @@ def test_one_run_of_a_stack_diverges_alone(cli, sizes):
     assert sizes == [2, 2, 1, 1]
 
 
-def test_it_is_off_by_default_on_a_cpu_and_for_code_terms(cli, sizes):
-    cli(f"run {TINY} --strategy si --seeds 2")
-    assert sizes == []
-    assert (
-        "no stacking, as a strategy runs its own code"
-        in cli(f"run {TINY} --strategy lwf --seeds 2 --stack 2").err
-    )
-    assert sizes == [2]
+def test_code_that_is_not_declared_static_trains_alone(cli, sizes):
+    line = f"run {TINY} --strategy test_engine:WeightDecay --seeds 2 --stack 2"
+    assert "no capture or stacking, as an ExtraLoss isn't declared static" in cli(line).err
+    assert set(sizes) == {1}
 
 
 def test_learning_curves_leave_a_stack_unchanged(cli):

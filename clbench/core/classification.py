@@ -1,7 +1,8 @@
 """Classification tasks, as views of a data set that they all share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -10,7 +11,8 @@ from torch.nn import functional
 from clbench.core.task import Batch, Loss, Predict, Task
 
 _SCORED_AT_ONCE = 500
-_VALIDATION_SPLIT_SEED = 0
+_INPUT_VALUES_ON_A_GPU = 2**23
+_VALIDATION_SPLIT_SEED = _SCORING_ORDER_SEED = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +58,17 @@ class Examples:
 
 @dataclass(eq=False)
 class Classification(Task):
-    """Cross-entropy on batches drawn with replacement; accuracy on all the `scored` examples."""
+    """Cross-entropy on batches of the `train` examples; accuracy on all the `scored` examples."""
 
     name: str
     train: Examples
     scored: Examples
     """The test examples, or the validation ones under `score_on=validation`."""
     transform: Callable[[Tensor], Tensor] = Tensor.float
-    """Turns stored rows, which may be bytes, into network inputs on the run's device."""
+    """Turns stored rows, which may be bytes, into network inputs on the run's device.
+
+    It treats each row by itself, as it may get the rows of many batches at once.
+    """
     head: range | None = None
     static: bool = False
 
@@ -88,5 +93,37 @@ class Classification(Task):
         return Loss(functional.cross_entropy(outputs, batch.y))
 
     def score(self, predict: Predict, generator: torch.Generator) -> dict[str, float]:
-        right = sum((predict(b.x).argmax(-1) == b.y).sum() for b in self.batches(self.scored))
-        return {"accuracy": int(right) / len(self.scored)}
+        return {"accuracy": float(self._accuracy(predict))}
+
+    def score_on_device(
+        self, predict: Predict, generator: torch.Generator
+    ) -> Mapping[str, Tensor | float]:
+        if type(self).score is not Classification.score:
+            return self.score(predict, generator)
+        return {"accuracy": self._accuracy(predict)}
+
+    def scored_batches(self) -> Iterator[Batch]:
+        """Go once through `scored`, shuffled and in batches of nearly equal size.
+
+        A network may use a batch's statistics, to which a sorted test set would leak its labels.
+        """
+        examples = self.scored
+        parts = -(-len(examples) // _scored_at_once(examples))
+        for positions in _shuffled(len(examples), examples.rows.device).tensor_split(parts):
+            yield self.take(examples, positions)
+
+    def _accuracy(self, predict: Predict) -> Tensor:
+        right = [predict(batch.x).argmax(-1) == batch.y for batch in self.scored_batches()]
+        return torch.cat(right).sum(dtype=torch.float64) / len(self.scored)
+
+
+def _scored_at_once(examples: Examples) -> int:
+    if examples.rows.is_cpu:
+        return _SCORED_AT_ONCE
+    return max(_SCORED_AT_ONCE, _INPUT_VALUES_ON_A_GPU // examples.x.shape[1:].numel())
+
+
+@lru_cache(maxsize=256)
+def _shuffled(size: int, device: torch.device) -> Tensor:
+    generator = torch.Generator().manual_seed(_SCORING_ORDER_SEED)
+    return torch.randperm(size, generator=generator).to(device)

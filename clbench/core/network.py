@@ -30,17 +30,30 @@ Axes = tuple[Units | None, ...]
 """For each leading axis of a parameter, its hidden layer, or None. Later axes have none."""
 
 
+class Backend:
+    """How the engine wants a network's own operations done. This one is plain PyTorch."""
+
+    eager: bool = True
+    """False in a captured step, where `forward` must not read a tensor's values into Python."""
+
+    def rectify(self, layer: str, preactivation: Tensor, dropout: nn.Module) -> Tensor:
+        """Apply ReLU and then dropout to a hidden layer."""
+        return dropout(preactivation.relu())
+
+
 @dataclass
 class Context:
     """The per-task signals of one forward pass. A network applies them to each hidden layer."""
 
     task: TaskId = 0
+    """Using it while scoring is refused, unless the scenario's setting gives task ids."""
     phase: str = ""
     """The name of the phase being trained; empty when the network is scored."""
     gates: dict[str, Tensor] = field(default_factory=dict)
     inputs: dict[str, Tensor] = field(default_factory=dict)
     activity: dict[str, Tensor] = field(default_factory=dict)
     """Filled by `gate` with each hidden layer's output, for lateral connections."""
+    backend: Backend = field(default_factory=Backend)
 
     def drive(self, layer: str, preactivation: Tensor) -> Tensor:
         """Add the layer's additive input, before its nonlinearity. Units lie on axis 1."""
@@ -82,8 +95,21 @@ class Network(nn.Module):
     mixes_tasks: bool = False
     """Whether `forward` accepts gates and inputs that have a row for each example."""
     static: bool = False
-    """Whether `forward` always does the same work on the device, so a CUDA graph can replay it."""
-    stackable: bool = False
-    """Whether `torch.func.vmap` can run `forward`, whose only randomness is `nn.Dropout`."""
+    """Whether `forward` always does the same tensor operations, so it can be captured and stacked.
+
+    A subclass must declare it again.
+    """
+    reads_values: bool = False
+    """Whether `forward` has short cuts for `context.backend.eager`, which on a CPU beat capture."""
     normalises_units: bool = False
     """Whether `forward` normalises across units other than through a `torch.nn` layer."""
+
+
+def is_static(module: nn.Module) -> bool:
+    """Return whether a module declares itself `static`, or is made of PyTorch's own layers."""
+    if any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
+        return False
+    declared = vars(module).get("static", vars(type(module)).get("static"))
+    if declared is None and type(module).__module__.startswith("torch.nn."):
+        return "forward" not in vars(module) and all(map(is_static, module.children()))
+    return declared is True

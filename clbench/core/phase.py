@@ -25,11 +25,28 @@ class Phase:
     name: str = "train"
     """Tells a task's phases apart. The network sees it as `context.phase`."""
     parameters: Collection[str] | None = None
-    """The names of the parameters that train, if not all of them."""
+    """The names of the parameters that train, if not all of them. With none, only edits run."""
     objective: Callable[["Step"], Tensor] | None = None
     """A loss to minimise instead of the task's own."""
     until: Callable[["Step"], bool] | None = None
     """Asked after each step; true ends the phase early. It must not touch the model."""
+    until_every: int | None = None
+    """Ask `until` only after every so many steps, as for a `Periodic`, which keeps the capture."""
+    static: bool = False
+    """Whether `objective` is static, as a term can be."""
+    shuffled: bool = False
+    """Go through the examples in shuffled epochs, instead of drawing them with replacement.
+
+    An epoch's last batch may be smaller.
+    """
+    source: Callable[[int, torch.Generator], Batch] | None = None
+    """Draws so many independent examples, instead of the task. It may be any code."""
+    augment: Callable[[Tensor, torch.Generator], Tensor] | None = None
+    """Changes each of many inputs at random, by the generator's draws. It may be any code."""
+    schedule: Callable[[int], float] | None = None
+    """Gives the factor on the learning rate for each step's index."""
+    weight_decay: float = 0.0
+    """Adds this times each of the network's weights to its gradient, unless it is gated off."""
 
 
 @dataclass
@@ -39,12 +56,22 @@ class Step:
     model: Model
     phase: Phase
     index: int
+    """Its position in the phase. Static code reads `number` instead."""
     generator: torch.Generator
     """The stream of the task's batches. Draw anything else from `run.generator`."""
     rate: float = 1.0
-    """Scales the learning rate. An `Edit` may set it; later steps of the phase keep it."""
+    """Scales the learning rate. An `Edit` or a `Periodic` may set it for the steps that follow."""
     gradients: dict[str, Tensor] = field(default_factory=dict)
     """Once computed, the gradient of everything that is minimised, by parameter name."""
+    positions: Tensor | None = None
+    """For a `Classification`, where the batch lies among the task's `train` examples."""
+    recent: Loss | None = None
+    """For a `Periodic`: the losses of the steps since its last call, along a first axis."""
+
+    @cached_property
+    def number(self) -> Tensor:
+        """The index, as a tensor on the run's device."""
+        return torch.full((), self.index, device=self.generator.device)
 
     def predict(self, x: Tensor) -> Tensor:
         return self.model(x, self.phase.task.index, self.phase.name)
@@ -55,6 +82,8 @@ class Step:
 
     @cached_property
     def outputs(self) -> Tensor:
+        if self.batch.tasks is not None:
+            return self.model(self.batch.x, self.batch.tasks, self.phase.name)
         return self.predict(self.batch.x)
 
     @cached_property

@@ -1,7 +1,12 @@
 """What a strategy can add to a phase. The engine looks at the kind of term, never at its author.
 
-`Penalty` and `PathIntegral` are data, which the engine can compact and fuse. `ExtraLoss` and
-`Edit` are any PyTorch code, and run on the whole model.
+`Penalty`, `Mask` and `PathIntegral` are data, which the engine can compact and fuse. `ExtraLoss`,
+`Edit` and `Periodic` are any PyTorch code, and run on the whole model.
+
+Code within a step may be declared `static`: at every step of the phase, it does the same tensor
+operations with the same Python numbers. So it changes tensors only in place, reads no tensor's
+value into Python, and counts nothing itself. The engine then records it once, with all the tensors
+and generators that it uses, and replays that, alone or in a stack.
 """
 
 from collections.abc import Callable, Mapping
@@ -26,6 +31,13 @@ class Penalty:
 
 
 @dataclass(frozen=True)
+class Mask:
+    """Multiplies each step's change of some parameters. Zero holds a weight exactly still."""
+
+    factors: Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
 class PathIntegral:
     """Asks for an integral along the parameters' path, which `consolidate` finds in its trace."""
 
@@ -38,6 +50,7 @@ class ExtraLoss:
 
     loss: Callable[[Step], Tensor]
     task_weight: float = 1.0
+    static: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,9 +60,22 @@ class Edit:
     before: Callable[[Step], None] | None = None
     """Before the forward pass."""
     gradients: Callable[[Step], None] | None = None
-    """Before the update, to change `step.gradients`, which include the penalties."""
+    """Before the update, to change `step.gradients` or each `.grad`. They include the penalties."""
     after: Callable[[Step], None] | None = None
     """After the update, with autograd off."""
+    static: bool = False
 
 
-Term = Penalty | PathIntegral | ExtraLoss | Edit
+@dataclass(frozen=True)
+class Periodic:
+    """Runs any code between steps: after every so many, and after the last. It keeps the capture.
+
+    It may read `step.index` and `step.recent`, set `step.rate`, and change tensors in place.
+    Returning true ends the phase.
+    """
+
+    every: int
+    action: Callable[[Step], bool | None]
+
+
+Term = Penalty | Mask | PathIntegral | ExtraLoss | Edit | Periodic

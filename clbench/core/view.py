@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -17,14 +18,19 @@ _NORMALISATION = (
 )
 
 
+Positions = dict[str, tuple[Tensor, ...]]
+
+
 @dataclass
 class View:
     """A model to compute with, and where its parameters lie in the whole model."""
 
     model: Model
     whole: Model
-    positions: dict[str, tuple[Tensor, ...]] = field(default_factory=dict)
+    positions: Positions = field(default_factory=dict)
     """An index for each parameter that was cut down. The others are shared with `whole`."""
+    units: dict[str, Tensor] = field(default_factory=dict)
+    """For each layer that was cut down, the numbers that its units have in `whole`."""
 
     def gather(self, name: str, full: Tensor) -> Tensor:
         """Return the live part of a tensor that is shaped like the whole parameter."""
@@ -51,10 +57,10 @@ def obstacle(model: Model, task: int) -> str | None:
             return "a gate is learned or fractional"
         if type(modulator) is not FixedGates and (list(modulator.buffers()) or not modulator.axes):
             return f"{type(modulator).__name__} has signals that no table of axes describes"
-    live = _live_units(model, task)
+    live = live_part(model, task).units
     if not live:
         return "there are no fixed gates"
-    if not all(units.any() for units in live.values()):
+    if not all(map(len, live.values())):
         return "a layer is gated off entirely"
     if getattr(model.network, "normalises_units", False) or any(
         isinstance(part, _NORMALISATION) for part in model.modules()
@@ -69,34 +75,60 @@ def view_of(model: Model, task: int, *, compact: bool) -> View:
     """Return the task's live sub-network where that is exact, and else the model itself."""
     if not compact or obstacle(model, task):
         return View(model, model)
-    live, table = _live_units(model, task), model.axes
+    live = live_part(model, task)
     # deepcopy takes what it finds in this memo, so nothing full-size is copied.
-    memo: dict[int, object] = {id(buffer): buffer for buffer in model.buffers()}
-    positions = {}
+    memo: dict[int, object] = {id(shared): shared for shared in (*model.buffers(), model.heads)}
     for name, parameter in model.named_parameters():
         memo[id(parameter)] = parameter
-        if not any(axis and axis.layer in live for axis in table[name]):
-            continue
-        kept = [
-            axis.spread(live[axis.layer]).nonzero()[:, 0]
-            if axis and axis.layer in live
-            else torch.arange(size, device=parameter.device)
-            for axis, size in zip(table[name], parameter.shape, strict=False)
-        ]
-        positions[name] = torch.meshgrid(*kept, indexing="ij")
-        part = parameter.detach()[positions[name]]
-        memo[id(parameter)] = nn.Parameter(part, parameter.requires_grad)
+        if name in live.positions:
+            part = parameter.detach()[live.positions[name]]
+            memo[id(parameter)] = nn.Parameter(part, parameter.requires_grad)
     small = copy.deepcopy(model, memo)
     for name, modulator in model.modulators.items():
         if isinstance(modulator, FixedGates):
             del small.modulators[name]
-    return View(small, model, positions)
+    return View(small, model, live.positions, live.units)
 
 
-def _live_units(model: Model, task: int) -> dict[str, Tensor]:
+@dataclass
+class LivePart:
+    """What fixed gates leave on for one task: the units of layers, and so parts of parameters."""
+
+    units: dict[str, Tensor]
+    positions: Positions
+
+
+# Finding the live units makes the host wait for a GPU, so they are kept while the gates last.
+_known: WeakKeyDictionary[Model, tuple[object, dict[int, LivePart]]] = WeakKeyDictionary()
+
+
+def live_part(model: Model, task: int) -> LivePart:
+    gates = [part for part in model.modulators.values() if isinstance(part, FixedGates)]
+    if not gates:
+        return LivePart({}, {})
+    tables = [(table.data_ptr(), table._version) for part in gates for table in part.buffers()]
+    stamp = tables, [parameter.shape for parameter in model.parameters()]
+    if model not in _known or _known[model][0] != stamp:
+        _known[model] = stamp, {}
+    parts = _known[model][1]
+    if task not in parts:
+        parts[task] = _find_live_part(model, gates, task)
+    return parts[task]
+
+
+def _find_live_part(model: Model, modulators: list[FixedGates], task: int) -> LivePart:
     live: dict[str, Tensor] = {}
-    for modulator in model.modulators.values():
-        if isinstance(modulator, FixedGates):
-            for layer, gate in modulator.gates(task).items():
-                live[layer] = gate & live.get(layer, gate)
-    return live
+    for modulator in modulators:
+        for layer, gate in modulator.gates(task).items():
+            live[layer] = gate & live.get(layer, gate)
+    positions, table = {}, model.axes
+    for name, parameter in model.named_parameters():
+        if any(axis and axis.layer in live for axis in table.get(name, ())):
+            kept = [
+                axis.spread(live[axis.layer]).nonzero()[:, 0]
+                if axis and axis.layer in live
+                else torch.arange(size, device=parameter.device)
+                for axis, size in zip(table[name], parameter.shape, strict=False)
+            ]
+            positions[name] = torch.meshgrid(*kept, indexing="ij")
+    return LivePart({layer: gate.nonzero()[:, 0] for layer, gate in live.items()}, positions)

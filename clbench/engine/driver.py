@@ -1,41 +1,35 @@
-"""Carry courses to their ends, training the phases that they yield."""
+"""Carry runs to their ends, training the phases that they yield."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, TypeVar
 
-from clbench.core.phase import Trace
 from clbench.engine.loop import train
-from clbench.engine.stack import shape_of, train_stacked
-from clbench.engine.work import Course, Work
+from clbench.engine.work import Coroutine, Work
 
 T = TypeVar("T")
 
 
-def alone(course: Course[T]) -> T:
-    (ended,) = together([course])
+def alone(run: Coroutine[T]) -> T:
+    (ended,) = together([run])
     if isinstance(ended, Exception):
         raise ended
     return ended
 
 
-def together(courses: Sequence[Course[T]]) -> list[T | Exception]:
-    """Return each course's value, or the error that ended it and it alone."""
+def together(runs: Sequence[Coroutine[T]]) -> list[T | Exception]:
+    """Return each run's value, or the error that ended it and it alone."""
     ended: dict[int, T | Exception] = {}
     waiting: dict[int, Work] = {}
     since: dict[int, float] = {}
 
-    def advance(number: int, result: Callable[[], Any]) -> None:
-        course = courses[number]
+    def advance(number: int, result: Any) -> None:
+        run = runs[number]
         try:
-            try:
-                resume = partial(course.send, result())
-            except Exception as error:
-                resume = partial(course.throw, error)
-            waiting[number] = resume()
+            waiting[number] = (
+                run.throw(result) if isinstance(result, Exception) else run.send(result)
+            )
             since[number] = time.perf_counter()
         except StopIteration as stop:
             ended[number] = stop.value
@@ -43,40 +37,23 @@ def together(courses: Sequence[Course[T]]) -> list[T | Exception]:
             ended[number] = error
 
     with ExitStack() as closing:
-        for number, course in enumerate(courses):
-            closing.callback(course.close)
-            advance(number, lambda: None)
+        for number, run in enumerate(runs):
+            closing.callback(run.close)
+            advance(number, None)
         while waiting:
             numbers = _next_group(waiting)
             works, start = [waiting.pop(number) for number in numbers], time.perf_counter()
-            results = _trained(works)
-            for work in works:
-                work.waited -= time.perf_counter() - start  # A stack's training is each run's own.
+            results = train(works)
+            spent = time.perf_counter() - start  # A stack's training is each run's own.
             for number in numbers:
-                works[0].waited += time.perf_counter() - since[number]
+                works[0].waited = time.perf_counter() - since[number] - spent
                 del works[0]  # So that a phase's tensors are freed before the next is prepared.
                 advance(number, results.pop(0))
-    return [ended[number] for number in range(len(courses))]
+    return [ended[number] for number in range(len(runs))]
 
 
 def _next_group(waiting: dict[int, Work]) -> list[int]:
     """Those furthest behind go first, so that resumed runs fall into step."""
-    groups: dict[Hashable, list[int]] = defaultdict(list)
-    earliest = min(work.purpose[1] for work in waiting.values())
-    for number, work in waiting.items():
-        if work.purpose[1] == earliest:
-            groups[shape_of(work) if work.plan.stacking else number].append(number)
-    return next(iter(groups.values()))
-
-
-def _trained(works: list[Work]) -> list[Callable[[], Trace]]:
-    if not works[0].plan.stacking:
-        return [partial(train, work) for work in works]
-    try:
-        return train_stacked(works)
-    except Exception as error:
-        return [partial(_raise, error)] * len(works)
-
-
-def _raise(error: Exception) -> Trace:
-    raise error
+    earliest = min((work.visit, work.number) for work in waiting.values())
+    due = [n for n, work in waiting.items() if (work.visit, work.number) == earliest]
+    return [n for n in due if not waiting[n].plan.stacking][:1] or due

@@ -1,4 +1,4 @@
-"""Swap the CPU kernels into a model's stock layers for a while."""
+"""Give a model the engine's kernels for a while. This is the one place that swaps layers."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,26 +8,35 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from clbench.core.model import Model
 from clbench.core.networks.convnet import ConvBlock
-from clbench.engine.cpu.dropout import cheap_dropout
 from clbench.engine.cpu.pooled import sparse_block
 from clbench.engine.cpu.sparse import sparse_linear, worthwhile
+from clbench.engine.dropout import HashedDropout, has_memory
 
 
 @contextmanager
 def fast_layers(
-    model: nn.Module, *, dropout: bool, products: bool, relayout: bool = True
+    model: nn.Module,
+    dropout: HashedDropout | None = None,
+    products: bool = True,
+    relayout: bool = True,
 ) -> Iterator[None]:
     """Afterwards the model is as it was, down to where its weights lie in memory.
 
-    Sparse products are faster with the weights laid out anew. Turn `relayout` off for a strategy's
-    code, which may call `view` on them.
+    The CPU's sparse `products` are faster with the weights laid out anew. Turn `relayout` off for
+    a strategy's code, which may call `view` on them.
     """
     parts = [part for part in model.modules() if "forward" not in vars(part)]
     dropouts = [part for part in parts if dropout and type(part) is nn.Dropout]
     linears = [part for part in parts if products and type(part) is nn.Linear and worthwhile(part)]
     blocks = [part for part in parts if products and type(part) is ConvBlock]
-    swaps: list[Any] = [(cheap_dropout, dropouts), (sparse_linear, linears), (sparse_block, blocks)]
+    backends = [(part, part.backend) for part in parts if dropout and isinstance(part, Model)]
+    swaps: list[Any] = [(sparse_linear, linears), (sparse_block, blocks)]
+    if dropout:
+        swaps.append((dropout.forward, dropouts))
+        for owner, _ in backends:
+            owner.backend = dropout
     for fast, layers in swaps:
         for layer in layers:
             layer.forward = partial(_unless_transformed, fast, layer)
@@ -50,12 +59,11 @@ def fast_layers(
     finally:
         for part in (*dropouts, *linears, *blocks):
             del part.forward
+        for owner, backend in backends:
+            owner.backend = backend
         for weight, home in homes:
             weight.data = home.copy_(weight.data)
 
 
 def _unless_transformed(fast: Callable[..., Tensor], layer: Any, x: Tensor, *rest: Any) -> Tensor:
-    # Under torch.func a tensor has no memory of its own for a kernel to read.
-    if torch._C._are_functorch_transforms_active() or x.dtype.itemsize < 4:
-        return type(layer).forward(layer, x, *rest)
-    return fast(layer, x, *rest)
+    return (fast if has_memory(x) else type(layer).forward)(layer, x, *rest)

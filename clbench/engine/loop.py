@@ -1,116 +1,154 @@
-"""The one training loop."""
+"""The one training loop. A lone run is a stack of one, and an eager step is not yet recorded."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import torch
-from torch import Tensor
 
-from clbench.core.model import Model
-from clbench.core.phase import Phase, Step, Trace
-from clbench.core.terms import Edit, ExtraLoss
-from clbench.core.view import View, view_of
-from clbench.engine.cuda.graph import replayed
-from clbench.engine.layers import fast_layers
-from clbench.engine.partway import Partway
-from clbench.engine.plan import has_code
-from clbench.engine.update import Update
-from clbench.engine.work import Work, update_for
-from clbench.errors import ClbenchError, Diverged
+from clbench.core.phase import Trace
+from clbench.engine import midphase
+from clbench.engine.capture import Capture, take
+from clbench.engine.proof import failure
+from clbench.engine.recording import Recording
+from clbench.engine.replay import replay_of
+from clbench.engine.training import Training
+from clbench.engine.work import Work
 
-# Reading the loss makes the host wait for a GPU.
-_STEPS_BETWEEN_CHECKS = 200
+# A visit of Progress & Compress has two phases.
+_CAPTURES_KEPT = 2
 
 
-def train(work: Work) -> Trace:
-    """Run one phase. The global generator, which is seeded for it, draws its dropout."""
-    phase, plan = work.phase, work.plan
-    view = view_of(work.model, phase.task.index, compact=plan.compaction.used)
-    extra_losses = [term for term in work.terms if isinstance(term, ExtraLoss)]
-    edits = [term for term in work.terms if isinstance(term, Edit)]
-    with (
-        work.streams.globally(*work.purpose),
-        freezing(view.model, phase),
-        fast_layers(
-            view.model,
-            dropout=plan.cheap_dropout.used,
-            products=plan.sparse_products.used,
-            relayout=not has_code(phase, work.terms),
-        ),
-    ):
-        update = update_for(view, work)
-        partway = Partway(work, update)
-        steps, rate = partway.resume()
-
-        def take(index: int) -> list[Step]:
-            step = Step(view.model, phase, index, work.batches, rate)
-            for edit in edits:
-                if edit.before:
-                    edit.before(step)
-            update.apply(step, _differentiate(step, extra_losses, update))
-            for edit in edits:
-                if edit.after:
-                    with torch.no_grad():
-                        edit.after(step)
-            return [step]
-
-        indices, start = range(steps, phase.steps), update.state.steps - steps
-        for (step,) in (
-            replayed(take, indices, [work.batches]) if plan.cuda_graph else map(take, indices)
-        ):
-            rate, steps = step.rate, step.index + 1
-            if steps % _STEPS_BETWEEN_CHECKS == 0:
-                require_finite([step.loss.value], phase.task.name)
-            work.after_step(step)
-            if phase.until and phase.until(step):
-                break
-            partway.save_if_due(steps, rate)
-        update.state.steps = start + steps
-    return finish(view, update, phase, steps)
+def train(works: Sequence[Work]) -> list[Trace | Exception]:
+    """Train a phase of each run, and return its trace, or the error that ended it and it alone."""
+    loop, trainings = _Loop(), []
+    with ExitStack() as closing:
+        for work in works:
+            with loop.isolating(work):
+                trainings.append(training := Training(work, closing))
+                with training.acting():
+                    _warm_up(training)
+        loop.run(trainings)
+    for training in trainings:
+        if id(training.work) not in loop.ended:
+            with loop.isolating(training.work):
+                loop.ended[id(training.work)] = training.finish()
+    return [loop.ended[id(work)] for work in works]
 
 
-def finish(view: View, update: Update, phase: Phase, steps: int) -> Trace:
-    require_finite(list(view.model.parameters()), phase.task.name)
-    view.write_back()
-    return update.trace(steps)
+def _warm_up(training: Training) -> None:
+    """Take the first steps eagerly, and record two. If they are the same, so are all the rest."""
+    work = training.work
+    recordings: list[Recording] = []
+    saved = training.checkpoint.get() if training.checkpoint else None
+    generators = midphase.global_generators(work.streams.device).values()
+    draws = [generator.get_state() for generator in generators]
+    while work.plan.capture and len(recordings) < 2 and training.done < training.stop:
+        inputs = training.inputs(1)
+        if training.done == 0 or inputs.block.short:  # The first step may fill caches.
+            outputs = training.take(inputs)
+        else:
+            recording, outputs = training.record(inputs)
+            recordings.append(recording)
+        if saved:  # These steps only show what there is to restore.
+            training.done += 1
+        else:
+            training.took(inputs, outputs)
+    if len(recordings) == 2:
+        first, second = recordings
+        if obstacle := first.obstacle or second.obstacle or first.difference(second):
+            work.fall_back(obstacle, "capture", "stacking")
+        elif second.overlaps() and (work.plan.stacking or work.engine.hardware.graph):
+            work.fall_back("the step writes memory that two tensors share", "capture", "stacking")
+        else:
+            training.recording = second
+    if not all(map(torch.equal, draws, (generator.get_state() for generator in generators))):
+        work.fall_back("the step draws from PyTorch's global generator", "stacking")
+    if saved:
+        training.resume(saved)
 
 
-def _differentiate(step: Step, extras: list[ExtraLoss], update: Update) -> dict[str, Tensor]:
-    """Fill `step.gradients`, and return the task's own gradients for the path integral."""
+class _Loop:
+    def __init__(self) -> None:
+        self.ended: dict[int, Trace | Exception] = {}
 
-    def gradients(loss: Tensor, keep_graph: bool = False) -> dict[str, Tensor]:
-        parameters = list(update.parameters.values())
-        found = torch.autograd.grad(loss, parameters, None, keep_graph, materialize_grads=True)
-        return dict(zip(update.parameters, found, strict=True))
+    @contextmanager
+    def isolating(self, *works: Work) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.ended |= {id(work): error for work in works}
 
-    total, added = step.loss.value, [extra.loss(step) for extra in extras]
-    own = gradients(total, keep_graph=True) if extras and update.gradient_integral else None
-    for extra in extras:
-        total = total * extra.task_weight
-    step.gradients = gradients(sum(added, total))
-    return own or dict(step.gradients)
+    def _goes_on(self, training: Training) -> bool:
+        return id(training.work) not in self.ended and training.done < training.stop
+
+    def run(self, trainings: list[Training]) -> None:
+        """A stack trains until one of its runs ends, and the others then form a new one."""
+        while trainings := list(filter(self._goes_on, trainings)):
+            first = trainings[0]
+            stack = [first] + [other for other in trainings[1:] if _can_stack(first, other)]
+            with (
+                self.isolating(*(training.work for training in stack)),
+                first.acting() if len(stack) == 1 else nullcontext(),
+            ):
+                capture = _capture(stack)
+                if capture or len(stack) == 1:
+                    self._run_stack(stack, capture)
+
+    def _run_stack(self, stack: list[Training], capture: Capture | None) -> None:
+        first = stack[0]
+        replay = first.recording and replay_of(first.recording, first.recording.state)
+        while all(map(self._goes_on, stack)):
+            steps = min(training.steps_ahead() for training in stack)
+            inputs = [training.inputs(steps) for training in stack]
+            tensors = [list(own.tensors.values()) for own in inputs]
+            if not replay or inputs[0].block.short:
+                if capture:
+                    capture.unload()
+                outputs = list(map(Training.take, stack, inputs))
+            elif capture:
+                outputs = capture.take(_recordings(stack), tensors)
+                if any(training.needs_model(steps) for training in stack):
+                    capture.unload()
+            else:
+                outputs = [take(replay, tensors[0])]
+            for training, own, losses in zip(stack, inputs, outputs, strict=True):
+                with self.isolating(training.work):
+                    training.took(own, losses)
+        if capture:
+            capture.unload()
 
 
-@contextmanager
-def freezing(model: Model, phase: Phase) -> Iterator[None]:
-    """Freeze the parameters that a phase leaves out, until it ends."""
-    parameters = dict(model.named_parameters())
-    trained = set(parameters if phase.parameters is None else phase.parameters)
-    if strangers := trained - parameters.keys():
-        raise ClbenchError(f"Phase {phase.name!r} names no parameter: {min(strangers)!r}.")
-    frozen = [p for name, p in parameters.items() if p.requires_grad and name not in trained]
-    for parameter in frozen:
-        parameter.requires_grad_(False)
+def _recordings(stack: Sequence[Training]) -> list[Recording]:
+    return [training.recording for training in stack if training.recording]
+
+
+def _can_stack(one: Training, other: Training) -> bool:
+    def form(training: Training) -> object:
+        if not training.recording or not training.work.plan.stacking:
+            return training
+        return training.done, training.feed.form(), training.recording.form()
+
+    return form(one) == form(other)
+
+
+def _capture(stack: Sequence[Training]) -> Capture | None:
+    """Return a proven capture, if the runs need one. After a failure they go a simpler way."""
+    engine, recordings = stack[0].work.engine, _recordings(stack)
+    if not recordings or (len(stack) == 1 and not engine.hardware.graph):
+        return None
+    examples = [training.example for training in stack]
+    for known in engine.captures:
+        if known.fits(recordings):
+            return known
+    del engine.captures[: 1 - _CAPTURES_KEPT]
     try:
-        yield
-    finally:
-        for parameter in frozen:
-            parameter.requires_grad_(True)
-
-
-def require_finite(tensors: Sequence[Tensor], task: str) -> None:
-    if not all(tensor.isfinite().all() for tensor in tensors):
-        raise Diverged(
-            f"Training diverged to NaN or infinity on task {task!r}. "
-            "Try a lower learning rate or strength."
-        )
+        capture = Capture(recordings, examples[0], engine.hardware)
+        capture.prove(recordings, examples)
+    except Exception as error:
+        for training in stack:
+            training.work.fall_back(failure(error), "stacking" if len(stack) > 1 else "capture")
+        if len(stack) == 1:
+            stack[0].recording = None
+        return None
+    engine.captures.append(capture)
+    return capture

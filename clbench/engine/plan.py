@@ -1,26 +1,27 @@
 """Decide which optimisations a phase gets, from the kinds of term that it has."""
 
-import os
-import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from importlib.util import find_spec
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 
 import torch
 
-from clbench.core import view as compaction
+from clbench.core import view
 from clbench.core.model import Model
-from clbench.core.optimizers import SGD, Adam
+from clbench.core.network import is_static
+from clbench.core.optimizers import Descent
 from clbench.core.phase import Phase
-from clbench.core.terms import Edit, ExtraLoss, PathIntegral, Penalty, Term
+from clbench.core.terms import Edit, ExtraLoss, Penalty, Periodic, Term
+from clbench.engine.hardware import Hardware
 
 _REFERENCE = "the reference engine was asked for"
 _OTHER_DEVICE = "it is for another device"
 _ALONE, _STACKED = "the run trains alone", "the run trains in a stack"
-UNREMARKABLE = (_REFERENCE, _OTHER_DEVICE, _ALONE, _STACKED)
+_NOTHING_TRAINS = "no parameter trains"
+_SHORT_CUTS = "on a CPU, the network's own short cuts are faster"
+UNREMARKABLE = (_REFERENCE, _OTHER_DEVICE, _ALONE, _STACKED, _SHORT_CUTS, _NOTHING_TRAINS)
 """Reasons that say nothing about the method, so that progress lines leave them out."""
 
-_OWN_CODE = "a strategy runs its own code in each step"
+_UNDECLARED = "isn't declared static"
 
 
 @dataclass(frozen=True)
@@ -38,28 +39,44 @@ class Choice:
 class Plan:
     compaction: Choice
     fused_update: Choice
-    cheap_dropout: Choice
+    triton: Choice
     sparse_products: Choice
-    cuda_graph: Choice
+    capture: Choice
     stacking: Choice
 
 
-def plan(model: Model, phase: Phase, terms: Sequence[Term], *, fast: bool, stack: bool) -> Plan:
+def plan(
+    model: Model,
+    phase: Phase,
+    terms: Sequence[Term],
+    hardware: Hardware,
+    setbacks: Mapping[str, Choice],
+    *,
+    fast: bool,
+    stack: bool,
+) -> Plan:
+    """`setbacks` are the choices that have already failed in this run."""
     if not fast:
         return Plan(*[Choice(False, _REFERENCE)] * len(fields(Plan)))
-    on_cpu = next(model.parameters()).device.type == "cpu"
-    unfused = _against_fusion(phase, terms) or (None if on_cpu else _against_triton())
-    varies = unfused or _against_repetition(model, phase, terms)
-    unstacked = (varies or _against_stacking(model)) if stack else _ALONE
-    no_kernel = _OTHER_DEVICE if not on_cpu else None if unstacked else _STACKED
-    return Plan(
+    on_cpu, trained = not hardware.graph, _trained(model, phase)
+    unfused = _against_fusion(phase, trained)
+    varies = (unfused if trained else None) or _against_capture(model, phase, terms)
+    if "capture" in setbacks:
+        varies = varies or setbacks["capture"].reason
+    unstacked = varies if stack else _ALONE
+    stacked = not unstacked and "stacking" not in setbacks
+    if on_cpu and not stacked and any(getattr(m, "reads_values", False) for m in model.modules()):
+        varies = varies or _SHORT_CUTS
+    no_products = _OTHER_DEVICE if not on_cpu else _STACKED if stacked else None
+    chosen = Plan(
         _choose(_against_compaction(model, phase, terms), "fixed gates leave a live sub-network"),
         _choose(unfused, "the update is element-wise"),
-        _choose(no_kernel, "masks come from a counter-based hash"),
-        _choose(no_kernel, "products skip the zeros that ReLU, dropout and pooling leave"),
-        _choose(_OTHER_DEVICE if on_cpu else varies, "every step is the same work on the device"),
+        _choose(_OTHER_DEVICE if on_cpu else None, "the update and dropout are a launch each"),
+        _choose(no_products, "products skip the zeros that ReLU, dropout and pooling leave"),
+        _choose(varies, "every step is the same operations"),
         _choose(unstacked, "runs of one shape share their kernels"),
     )
+    return replace(chosen, **{name: own for name, own in setbacks.items() if getattr(chosen, name)})
 
 
 def _choose(obstacle: str | None, reason: str) -> Choice:
@@ -68,10 +85,12 @@ def _choose(obstacle: str | None, reason: str) -> Choice:
 
 def _against_compaction(model: Model, phase: Phase, terms: Sequence[Term]) -> str | None:
     """Compaction is exact only if nothing can move a gated parameter."""
-    if obstacle := compaction.obstacle(model, phase.task.index):
+    if obstacle := view.obstacle(model, phase.task.index):
         return obstacle
     if has_code(phase, terms):
-        return _OWN_CODE
+        return "a strategy runs its own code on the model"
+    if phase.source:
+        return "the batches may hold other tasks' examples"
     if not phase.optimizer.elementwise:
         return "the optimiser isn't element-wise"
     if phase.carry_optimizer and phase.optimizer.moments:
@@ -84,38 +103,42 @@ def _against_compaction(model: Model, phase: Phase, terms: Sequence[Term]) -> st
     return None
 
 
-def _against_fusion(phase: Phase, terms: Sequence[Term]) -> str | None:
-    if type(phase.optimizer) not in (Adam, SGD):
-        return "the kernel has only Adam and SGD"
-    if PathIntegral("reward") in terms:
-        return "the path integral is of reward"
+def _trained(model: Model, phase: Phase) -> list[torch.Tensor]:
+    chosen = None if phase.parameters is None else set(phase.parameters)
+    named = model.named_parameters()
+    return [p for name, p in named if p.requires_grad and (chosen is None or name in chosen)]
+
+
+def _against_fusion(phase: Phase, trained: Sequence[torch.Tensor]) -> str | None:
+    if not trained:
+        return _NOTHING_TRAINS
+    if type(phase.optimizer).change is not Descent.change:
+        return "the optimiser has a rule of its own"
+    if {parameter.dtype for parameter in trained} not in ({torch.float32}, {torch.float64}):
+        return "the parameters aren't all in single or all in double precision"
     return None
 
 
-def _against_triton() -> str | None:
-    if not find_spec("triton"):
-        return "Triton isn't installed"
-    if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
-        return "Triton finds no C compiler"
-    return None
-
-
-def has_code(phase: Phase, terms: Sequence[Term]) -> bool:
+def has_code_in_steps(phase: Phase, terms: Sequence[Term]) -> bool:
     return bool(phase.objective) or any(isinstance(term, ExtraLoss | Edit) for term in terms)
 
 
-def _against_repetition(model: Model, phase: Phase, terms: Sequence[Term]) -> str | None:
-    """A graph or a stack runs Python's part of a step once, or once for all."""
-    if has_code(phase, terms) or phase.until:
-        return _OWN_CODE
+def has_code(phase: Phase, terms: Sequence[Term]) -> bool:
+    return has_code_in_steps(phase, terms) or any(isinstance(term, Periodic) for term in terms)
+
+
+def _against_capture(model: Model, phase: Phase, terms: Sequence[Term]) -> str | None:
+    """A replay runs none of the step's Python, so all of that must be declared static."""
+    for term in terms:
+        if isinstance(term, ExtraLoss | Edit) and not term.static:
+            return f"an {type(term).__name__} {_UNDECLARED}"
+    if phase.objective and not phase.static:
+        return f"the phase's objective {_UNDECLARED}"
+    if phase.until and not phase.until_every:
+        return "the phase asks after every step whether to end"
     if not phase.task.static:
-        return "the task isn't declared static"
-    # A subclass may have changed `forward`, so the declaration isn't inherited.
+        return f"the task {_UNDECLARED}"
     for part in (model.network, *model.modulators.values()):
-        if not vars(type(part)).get("static"):
-            return f"{type(part).__name__} isn't declared static"
+        if not is_static(part):
+            return f"{type(part).__name__} {_UNDECLARED}"
     return None
-
-
-def _against_stacking(model: Model) -> str | None:
-    return None if getattr(model.network, "stackable", False) else "the network can't be stacked"

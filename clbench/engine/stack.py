@@ -1,167 +1,100 @@
-"""Train several runs' phases in the same kernels, along a leading axis of their tensors."""
+"""Turn one run's recorded step into the step of many, along a new first axis of every tensor."""
 
-import copy
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-from clbench.core.model import Model
-from clbench.core.phase import Step, Trace
-from clbench.core.terms import PathIntegral
-from clbench.core.view import View, view_of
-from clbench.engine.cuda.graph import replayed
-from clbench.engine.loop import finish, freezing
-from clbench.engine.update import OptimizerState, Update
-from clbench.engine.work import Work, update_for
+from clbench.engine.memory_layout import has_layout, span
+from clbench.engine.recording import Kernel, Operation, Recording, flattened, record
+from clbench.engine.replay import replay_of
 
 
-def shape_of(work: Work) -> Hashable:
-    """Phases can share a stack if this is equal."""
-    phase = work.phase
-    model = view_of(work.model, phase.task.index, compact=work.plan.compaction.used).model
-    sizes = tuple((name, tensor.shape) for name, tensor in model.state_dict().items())
-    # Only the first run's Python attributes are used, so they must be everyone's.
-    plain = repr(
-        [
-            [v for v in vars(part).values() if isinstance(v, int | float | str | tuple)]
-            for part in model.modules()
-        ]
-    )
-    budget = phase.steps, phase.batch_size, phase.optimizer, work.state.steps
-    trained = tuple(phase.parameters or ())
-    return (
-        sizes,
-        plain,
-        budget,
-        trained,
-        phase.task.index,
-        phase.task.head,
-        work.plan,
-        PathIntegral() in work.terms,
-    )
+class Generators:
+    """One generator for each run, so that each draws what it would draw alone."""
+
+    def __init__(self, each: Sequence[torch.Generator]) -> None:
+        self.each = each
 
 
-def train_stacked(works: Sequence[Work]) -> list[Callable[[], Trace]]:
-    """Return for each phase a function that ends it, so that one's divergence is its own."""
-    first, phase = works[0], works[0].phase
-    views = [view_of(w.model, phase.task.index, compact=w.plan.compaction.used) for w in works]
-    noises = [work.streams.on_device(*work.purpose) for work in works]
-    with ExitStack() as frozen:
-        for view, work in zip(views, works, strict=True):
-            frozen.enter_context(freezing(view.model, work.phase))
-        tensors = _stack_models([view.model for view in views])
-        updates = [update_for(view, work) for view, work in zip(views, works, strict=True)]
-        update, forward = _stack_updates(updates, tensors), _StackedForward(views[0], first, noises)
-
-        def take(index: int) -> list[Step]:
-            steps = [
-                Step(v.model, w.phase, index, w.batches) for v, w in zip(views, works, strict=True)
-            ]
-            outputs = forward(tensors, torch.stack([step.batch.x for step in steps]))
-            for step, own in zip(steps, outputs.unbind(), strict=True):
-                step.outputs = own
-            losses, parameters = [step.loss.value for step in steps], [*update.parameters.values()]
-            found = torch.autograd.grad(losses, parameters, materialize_grads=True)
-            whole = Step(views[0].model, phase, index, first.batches)
-            whole.gradients = dict(zip(update.parameters, found, strict=True))
-            update.apply(whole, dict(whole.gradients))
-            return steps
-
-        indices, generators = range(phase.steps), [work.batches for work in works] + noises
-        for steps in (
-            replayed(take, indices, generators) if first.plan.cuda_graph else map(take, indices)
-        ):
-            for step, work in zip(steps, works, strict=True):
-                work.after_step(step)
-    for work, view in zip(works, views, strict=True):
-        work.state.steps += phase.steps
-        for parameter in view.model.parameters():
-            parameter.data = parameter.data.clone()
-    ends = zip(views, updates, works, strict=True)
-    return [partial(finish, view, own, work.phase, phase.steps) for view, own, work in ends]
+def stacked(
+    recording: Recording, state: Mapping[int, Any], inputs: Sequence[Tensor], runs: int
+) -> Recording:
+    """Return the recording of that step on stacked `state`, which this takes two steps on."""
+    operations = [own._replace(function=_Stacked(own, runs)) for own in recording.operations]
+    step = replay_of(replace(recording, operations=operations), state)
+    step(inputs)  # Each operation finds out whether `vmap` can do it.
+    return record(lambda: step(inputs), inputs)
 
 
-def _share(parts: Sequence[Tensor]) -> Tensor:
-    """Stack tensors, and make each of them a view of its row."""
-    whole = torch.stack([part.detach() for part in parts])
-    for part, row in zip(parts, whole, strict=True):
-        part.data = row
-    return whole
+class _Stacked:
+    """One operation for all runs. Each run's results lie in memory as a lone run's do."""
+
+    def __init__(self, operation: Operation, runs: int) -> None:
+        self.function, self.results, self.runs = operation.function, operation.results, runs
+        self.is_view = getattr(self.function, "is_view", False)
+        self.vectorises = self.is_view or _has_batching_rule(self.function)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> list[Any]:
+        if isinstance(self.function, Kernel):
+            found = self._new(self.function(*tree_map_only(Tensor, _without_gaps, args)))
+        elif not self.vectorises and torch.Tag.pointwise in self.function.tags and not self.results:
+            found = self._new(self.function(*(_aligned(arg, args[0]) for arg in args), **kwargs))
+        else:
+            found = self._for_all(*tree_flatten((args, kwargs)))
+        returned: list[Any] = [None] * (self.results[-1][0] + 1 if self.results else 0)
+        for (place, _, (shape, strides)), result in zip(self.results, found, strict=True):
+            returned[place] = result if self.is_view else _laid_out(result, shape, strides)
+        return returned
+
+    def _new(self, returned: Any) -> list[Tensor]:
+        everything = list(flattened(returned))
+        return [everything[place] for place, _, _ in self.results]
+
+    def _for_all(self, operands: list[Any], structure: Any) -> list[Tensor]:
+        places = [i for i, part in enumerate(operands) if isinstance(part, Tensor | Generators)]
+
+        def for_one(*own: Any) -> list[Tensor]:
+            given = dict(enumerate(operands)) | dict(zip(places, own, strict=True))
+            args, kwargs = tree_unflatten(given.values(), structure)
+            return self._new(self.function(*args, **kwargs))
+
+        parts = [operands[place] for place in places]
+        if not parts:
+            return [torch.stack([result] * self.runs) for result in for_one()]
+        if self.vectorises and all(isinstance(part, Tensor) for part in parts):
+            try:
+                return list(torch.vmap(for_one)(*parts))
+            except RuntimeError:
+                if self.is_view:
+                    raise
+                self.vectorises = False
+        rows = [part.each if isinstance(part, Generators) else part.unbind() for part in parts]
+        each = [for_one(*own) for own in zip(*rows, strict=True)]
+        return [torch.stack(results) for results in zip(*each, strict=True)]
 
 
-def _stack_models(models: Sequence[Model]) -> dict[str, Tensor]:
-    tensors = {
-        name: _share([model.get_parameter(name) for model in models]).requires_grad_(
-            p.requires_grad
-        )
-        for name, p in models[0].named_parameters()
-    }
-    for name, _ in models[0].named_buffers():
-        tensors[name] = torch.stack([model.get_buffer(name) for model in models])
-    return tensors
+def _laid_out(stack: Tensor, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+    """Return it with the runs one after another in memory, each with these strides."""
+    layout = torch.Size((len(stack), *shape)), (span(shape, strides), *strides)
+    return stack if has_layout(stack, *layout) else stack.new_empty_strided(*layout).copy_(stack)
 
 
-def _stack_updates(updates: Sequence[Update], tensors: dict[str, Tensor]) -> Update:
-    """The update is element-wise, so one over the stacked tensors is all of them."""
-    whole = copy.copy(updates[0])
-    whole.parameters = {name: tensors[name] for name in whole.parameters}
-    whole.gradient_integral = {
-        name: _share([own.gradient_integral[name] for own in updates])
-        for name in whole.gradient_integral
-    }
-    whole.state, whole.springs = OptimizerState(whole.state.steps), {}
-    for name in whole.parameters:
-        moments = zip(*(own.state.moments[name] for own in updates), strict=True)
-        whole.state.moments[name] = [_share(parts) for parts in moments]
-        if any(name in own.springs for own in updates):
-            slack = torch.zeros_like(whole.start[name])
-            stiffness, anchor = zip(
-                *(own.springs.get(name, (slack, slack)) for own in updates), strict=True
-            )
-            whole.springs[name] = torch.stack(stiffness), torch.stack(anchor)
-    return whole
+def _without_gaps(stack: Tensor) -> Tensor:
+    return _laid_out(stack, stack.shape[1:], stack.stride()[1:])
 
 
-class _StackedForward:
-    """Runs one model over all runs' tensors. Each run's dropout comes from its own generator."""
+def _has_batching_rule(function: Any) -> bool:
+    """Without one, `vmap` would loop over the runs too, and warn."""
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return not isinstance(function, Kernel) and has_kernel(function.name(), "FuncTorchBatched")
 
-    def __init__(self, view: View, work: Work, generators: Sequence[torch.Generator]) -> None:
-        self.model, self.phase, self.generators = view.model, work.phase, generators
-        self.shapes: list[torch.Size] | None = None
 
-    def __call__(self, tensors: dict[str, Tensor], x: Tensor) -> Tensor:
-        arguments = self.phase.task.index, self.phase.name
-        if self.shapes is None:
-            self.shapes = shapes = []
-
-            def measure(p: float, activity: Tensor) -> Tensor:
-                shapes.append(activity.shape)
-                return activity
-
-            with self._dropout(measure), torch.no_grad():
-                self.model(x[0], *arguments)
-
-        def forward(own: dict[str, Tensor], inputs: Tensor, noise: list[Tensor]) -> Tensor:
-            waiting = iter(noise)
-            with self._dropout(lambda p, activity: activity * (next(waiting) >= p) / (1 - p)):
-                return torch.func.functional_call(self.model, own, (inputs, *arguments))
-
-        noise = [x.new_empty((len(x), *shape), dtype=torch.float32) for shape in self.shapes]
-        for draws in noise:
-            for row, generator in zip(draws, self.generators, strict=True):
-                row.uniform_(generator=generator)
-        return torch.func.vmap(forward)(tensors, x, noise)
-
-    @contextmanager
-    def _dropout(self, replacement: Callable[[float, Tensor], Tensor]) -> Iterator[None]:
-        layers = [m for m in self.model.modules() if type(m) is nn.Dropout and m.training and m.p]
-        for layer in layers:
-            vars(layer)["forward"] = partial(replacement, layer.p)
-        try:
-            yield
-        finally:
-            for layer in layers:
-                del layer.forward
+def _aligned(operand: Any, target: Tensor) -> Any:
+    """Let an operand of an element-wise operation in place broadcast within its own run."""
+    if not isinstance(operand, Tensor):
+        return operand
+    return operand[:, *[None] * (target.ndim - operand.ndim)]

@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from clbench.core.phase import Phase, Step, Trace
 from clbench.engine.plan import Plan
-from clbench.engine.work import Course, Shelf
+from clbench.engine.work import Coroutine, PhaseCheckpoint
 from clbench.runs.checkpoint import PhaseFile
 from clbench.runs.history import History
 from clbench.runs.learner import Learner, Watcher
@@ -30,8 +31,9 @@ class Evaluator(Watcher):
         self.log: Callable[[str, float, int], object] | None = None
         """Takes a name, a value and the number of steps so far."""
         self._fraction, self._steps = 0.0, 0
+        self.pause_every = self.run.scenario.curve_every
 
-    def training(self, visits: int, after_visit: Callable[[], None]) -> Course[None]:
+    def training(self, visits: int, after_visit: Callable[[], None]) -> Coroutine[None]:
         """Go on until `visits` are finished. The last row is always measured in full."""
         if self.run.visit and self.run.visit < visits and not self._is_due(self.run.visit):
             # An unbroken run would not have measured the row at which this one was stopped.
@@ -65,8 +67,9 @@ class Evaluator(Watcher):
         visit, latest = self.run.visit - 1, self.run.order[self.run.visit - 1]
         main = {}
         with self.history.timed("eval_seconds"):
-            for index in sorted(set(self.run.order[: visit + 1])) if full else [latest]:
-                scores = self.learner.score(self.run.tasks[index])
+            indices = sorted(set(self.run.order[: visit + 1])) if full else [latest]
+            row = self.learner.scores([self.run.tasks[index] for index in indices])
+            for index, scores in zip(indices, row, strict=True):
                 self.history.note(visit, index, scores)
                 main[index] = next(iter(scores.values()))
         average = sum(main.values()) / len(main) if full else None
@@ -76,13 +79,16 @@ class Evaluator(Watcher):
             if self.log and score is not None:
                 self.log(f"score/{name}", score, int(self.history.timing["steps"]))
 
-    def phase_started(self, phase: Phase, plan: Plan) -> None:
-        self._phase, choices = phase, dataclasses.asdict(plan)
+    def planned(self, phase: Phase, plan: Plan) -> None:
+        choices = dataclasses.asdict(plan)
         earlier = [entry for entry in self.history.engine if entry["phase"] == phase.name]
         if not earlier or earlier[-1]["choices"] != choices:
             entry = {"from_task": self.run.visit + 1, "phase": phase.name, "choices": choices}
             self.history.engine.append(entry)
         self.progress.planned(phase.name, plan)
+
+    def phase_started(self, phase: Phase) -> None:
+        self._phase, self._done = phase, 0
         if self._draws_curve(phase):
             curve = {"after_task": self.run.visit + 1, "phase": phase.name}
             self.history.curves.append(curve | {"steps": [], "scores": []})
@@ -95,7 +101,7 @@ class Evaluator(Watcher):
             self.history.curves.pop()
         self.progress.message(f"The {phase.name} phase diverged on {phase.task.name}; recovering.")
 
-    def shelf(self, phase_number: int) -> Shelf | None:
+    def checkpoint(self, phase_number: int) -> PhaseCheckpoint | None:
         every = self.run.scenario.checkpoint_every
         if not every or not all(s.resumable for s in self.learner.strategies.values()):
             return None
@@ -110,13 +116,19 @@ class Evaluator(Watcher):
                 Step(self.run.model, phase, trace.steps - 1, self.run.generator("unused"))
             )
         self.displacement = trace.displacement
-        moved = math.hypot(*(float(part.norm()) for part in trace.displacement.values()))
+        norms = [part.norm().double() for part in trace.displacement.values()]
+        moved = float(torch.stack(norms).norm()) if norms else 0.0
         self.history.distances[-1] = math.hypot(self.history.distances[-1], moved)
 
     def stepped(self, step: Step) -> None:
-        done, self._steps = step.index + 1, self._steps + 1
-        if self.log and done % _STEPS_BETWEEN_LOGS == 0:
-            self.log(f"loss/{step.phase.name}", step.loss.value.item(), self._steps)
+        done = step.index + 1
+        self._steps, self._done = self._steps + done - self._done, done
+        if self.log and step.recent:
+            for ago in range(
+                done % _STEPS_BETWEEN_LOGS, len(step.recent.value), _STEPS_BETWEEN_LOGS
+            )[::-1]:
+                loss = step.recent.value[-1 - ago].item()
+                self.log(f"loss/{step.phase.name}", loss, self._steps - ago)
         self._fraction = max(self._fraction, done / step.phase.steps)
         self.progress.advanced(self.run.visit + self._fraction)
         every = self.run.scenario.curve_every

@@ -1,30 +1,32 @@
 """A model with its strategies: it learns one visit at a time, and can be scored and saved."""
 
 import dataclasses
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from clbench.config.spec import Spec, fresh_strategies
 from clbench.core import settings
-from clbench.core.model import Model
-from clbench.core.phase import Phase, Step, Trace
+from clbench.core.model import Model, start_training
+from clbench.core.phase import Phase, Trace
 from clbench.core.run import Run
 from clbench.core.scenario import Curriculum
 from clbench.core.strategy import Strategy
 from clbench.core.streams import Streams
-from clbench.core.task import Task
-from clbench.core.terms import Edit, ExtraLoss, Term
+from clbench.core.task import Predict, Task
+from clbench.core.terms import Term
 from clbench.core.view import view_of
 from clbench.engine.driver import alone
+from clbench.engine.hardware import hardware_of
 from clbench.engine.layers import fast_layers
-from clbench.engine.loop import require_finite
 from clbench.engine.plan import Plan, plan
+from clbench.engine.step import require_finite
 from clbench.engine.update import OptimizerState
-from clbench.engine.work import Course, Shelf, Work
+from clbench.engine.work import Coroutine, Engine, Observer, PhaseCheckpoint, Work
 from clbench.errors import Diverged, Refused
 from clbench.runs import snapshot
 from clbench.runs.execution import Execution
@@ -34,12 +36,10 @@ _REHEARSED_STEPS = 2
 _Phases = Generator[Phase | None, None, None]
 
 
-class Watcher:
+class Watcher(Observer):
     """Is told what a learner does. It must not change anything."""
 
-    def phase_started(self, phase: Phase, plan: Plan) -> None: ...
-
-    def stepped(self, step: Step) -> None: ...
+    def phase_started(self, phase: Phase) -> None: ...
 
     def waited(self, seconds: float) -> None:
         """Time that went to other runs while a phase was pending."""
@@ -49,7 +49,7 @@ class Watcher:
     def phase_abandoned(self) -> None:
         """The latest phase diverged, and the strategy goes on with another."""
 
-    def shelf(self, phase_number: int) -> Shelf | None:
+    def checkpoint(self, phase_number: int) -> PhaseCheckpoint | None:
         """Return where this visit's phase keeps its state, if it is saved while under way."""
         return None
 
@@ -64,17 +64,18 @@ class Learner:
     def __init__(
         self, spec: Spec, curriculum: Curriculum, execution: Execution, *, rehearsal: bool = False
     ) -> None:
-        self.spec, self.stacked = spec, execution.stacked
+        self.spec = spec
         self.strategies = fresh_strategies(spec)
         self._settings = {name: settings.values(s) for name, s in self.strategies.items()}
         self.optimizer_states: dict[str, OptimizerState] = {}
         streams, fast = Streams(spec.seed, execution.device), execution.engine != "reference"
         self.run = Run(spec.scenario, curriculum.tasks, curriculum.order, streams, fast, rehearsal)
-        products = fast and execution.device.type == "cpu"
-        self.run.layers = partial(fast_layers, dropout=False, products=products)
+        self.engine = Engine(hardware_of(execution.device.type), fast, execution.stacked)
+        self.run.layers = partial(fast_layers, products=fast and not self.engine.hardware.graph)
         require_room(self._build_network, self.run.build_network, execution.device, spec.label)
         network = self._build_network().to(execution.device, execution.dtype)
-        self.run.model = Model(network, [task.head for task in curriculum.tasks])
+        start_training(network)
+        self.run.model = Model(network, [task.head for task in curriculum.tasks], execution.device)
         for name, strategy in self.strategies.items():
             with self._hook(name, "setup"):
                 strategy.setup(self.run)
@@ -111,7 +112,7 @@ class Learner:
         """Train the next visit, and return the number of steps that it took."""
         return alone(self.learning(watcher))
 
-    def learning(self, watcher: Watcher) -> Course[int]:
+    def learning(self, watcher: Watcher) -> Coroutine[int]:
         run = self.run
         task = run.tasks[run.order[run.visit]]
         name, owner = self._owner("learn")
@@ -121,10 +122,13 @@ class Learner:
             require_finite(list(run.model.parameters()), task.name)
         else:
             steps = yield from self._training_phases(task, watcher)
+        if run.rehearsal and not task.rewarded:  # A model that can't be scored is refused at once.
+            with self._predicting(task, run.model, "") as predict:
+                predict(task.sample(2, run.generator("rehearsal"), predict).x)
         run.visit += 1
         return steps
 
-    def _training_phases(self, task: Task, watcher: Watcher) -> Course[int]:
+    def _training_phases(self, task: Task, watcher: Watcher) -> Coroutine[int]:
         phases, number, steps = self._phases(task), 0, 0
         failure: Diverged | None = None
         while phase := self._next_phase(phases, number, failure):
@@ -159,31 +163,45 @@ class Learner:
                 terms += strategy.terms(self.run, phase) or ()
         return terms
 
+    def _coming(self, task: Task) -> Iterator[tuple[Phase, list[Term]]]:
+        """Yield a visit's phases with their terms, and train none."""
+        phases, number = self._phases(task), 0
+        while phase := self._next_phase(phases, number):
+            yield phase, self._terms(phase, number)
+            number += 1
+
     def next_terms(self) -> list[Term]:
         """Return what the strategies would add to the last task if it came again."""
-        phases = self._phases(self.run.tasks[self.run.order[self.run.visit - 1]])
-        terms: list[Term] = []
-        number = 0
-        while phase := self._next_phase(phases, number):
-            terms += self._terms(phase, number)
-            number += 1
-        return terms
+        last = self.run.tasks[self.run.order[self.run.visit - 1]]
+        return [term for _, terms in self._coming(last) for term in terms]
 
-    def _training(self, phase: Phase, number: int, watcher: Watcher) -> Course[int]:
+    def can_stack(self) -> bool:
+        """Return whether the next visit could train in a stack. Hooks run, so ask a throwaway."""
+        run = self.run
+        if any(strategy.overrides("learn") for strategy in self.strategies.values()):
+            return False
+        run.rehearsal = True
+        coming = self._coming(run.tasks[run.order[min(run.visit, len(run.order) - 1)]])
+        return all(self._plan(phase, terms, stack=True).stacking for phase, terms in coming)
+
+    def _plan(self, phase: Phase, terms: Sequence[Term], *, stack: bool) -> Plan:
+        engine, model = self.engine, self.run.model
+        return plan(
+            model, phase, terms, engine.hardware, engine.setbacks, fast=engine.fast, stack=stack
+        )
+
+    def _training(self, phase: Phase, number: int, watcher: Watcher) -> Coroutine[int]:
         run = self.run
         if run.rehearsal:
             phase = dataclasses.replace(phase, steps=min(phase.steps, _REHEARSED_STEPS))
         terms = self._terms(phase, number)
-        # What a term's code or a stopping rule holds can't be saved in the middle of a phase.
-        opaque = phase.until or any(isinstance(term, ExtraLoss | Edit) for term in terms)
-        shelf = None if opaque else watcher.shelf(number)
-        chosen = plan(run.model, phase, terms, fast=run.fast, stack=self.stacked and not shelf)
-        state = OptimizerState()
+        chosen, state = self._plan(phase, terms, stack=self.engine.stack), OptimizerState()
         if phase.carry_optimizer:
             state = self.optimizer_states.setdefault(phase.name, state)
-        watcher.phase_started(phase, chosen)
-        streams = run.batch_generator(number), run.streams, (f"training/{number}", run.visit)
-        work = Work(run.model, phase, terms, chosen, state, *streams, watcher.stepped, shelf)
+        watcher.planned(phase, chosen)
+        watcher.phase_started(phase)
+        place = run.streams, run.visit, number, watcher, watcher.checkpoint(number)
+        work = Work(run.model, phase, terms, chosen, self.engine, state, *place)
         trace = yield work
         watcher.waited(work.waited)
         for name, strategy in self.strategies.items():
@@ -194,11 +212,36 @@ class Learner:
 
     def score(self, task: Task, model: Model | None = None, phase: str = "") -> dict[str, float]:
         """Score a task, always on the same draws, without any side effect."""
+        return self.scores([task], model, phase)[0]
+
+    def scores(
+        self, tasks: Sequence[Task], model: Model | None = None, phase: str = ""
+    ) -> list[dict[str, float]]:
+        """Score several tasks, and wait for the device only once."""
+        found = [self._score(task, model or self.run.model, phase) for task in tasks]
+        waiting = [value for own in found for value in own.values() if isinstance(value, Tensor)]
+        read = iter(torch.stack(waiting).tolist() if waiting else ())
+        return [
+            {
+                name: next(read) if isinstance(value, Tensor) else value
+                for name, value in own.items()
+            }
+            for own in found
+        ]
+
+    def _score(self, task: Task, model: Model, phase: str) -> Mapping[str, Tensor | float]:
         streams = self.run.streams
-        model = view_of(model or self.run.model, task.index, compact=self.run.fast).model
-        with self.run.evaluating(model), streams.globally("score", task.index):
+        with self._predicting(task, model, phase) as predict, streams.globally("score", task.index):
             generator = streams.on_device(f"{self.run.scenario.score_on} batches", task.index)
-            return task.score(lambda x: model(x, task.index, phase), generator)
+            return task.score_on_device(predict, generator)
+
+    @contextmanager
+    def _predicting(self, task: Task, model: Model, phase: str) -> Iterator[Predict]:
+        """Only the task-incremental setting tells the model which task it is scored on."""
+        told = task.index if self.run.scenario.setting == "task" else None
+        model = view_of(model, task.index, compact=self.run.fast and told is not None).model
+        with self._naming(self.spec.strategy_name), self.run.evaluating(model):
+            yield lambda x: model(x, told, phase)
 
     def _memories(self) -> dict[str, dict[str, Any]]:
         """Return all that each strategy holds, but for settings that can't have changed."""

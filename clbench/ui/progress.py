@@ -55,11 +55,11 @@ class ConsoleProgress(Progress):
             self.plans[phase] = plan
             choices = {name.replace("_", " "): choice for name, choice in vars(plan).items()}
             used = ", ".join(name for name, choice in choices.items() if choice) or "plain PyTorch"
-            missed = [
-                f"; no {name}, as {choice.reason}"
-                for name, choice in choices.items()
-                if not choice and choice.reason not in UNREMARKABLE
-            ]
+            causes: dict[str, list[str]] = {}
+            for name, choice in choices.items():
+                if not choice and choice.reason not in UNREMARKABLE:
+                    causes.setdefault(choice.reason, []).append(name)
+            missed = [f"; no {' or '.join(names)}, as {why}" for why, names in causes.items()]
             self.message(f"{self.indent}engine, {phase} phase: {used}{''.join(missed)}")
 
     def advanced(self, visits: float) -> None:

@@ -31,4 +31,4 @@ class AGEM(Buffered):
                 g.addcmul_(r, overlap.clamp(max=0) / (length + _EPSILON), value=-1)
 
         if self.stored:
-            yield Edit(gradients=project)
+            yield Edit(gradients=project, static=True)

@@ -1,5 +1,6 @@
+import copy
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -12,6 +13,7 @@ from clbench import (
     Edit,
     ExtraLoss,
     Modulator,
+    Periodic,
     Phase,
     Refused,
     Run,
@@ -29,16 +31,21 @@ _EMBEDDING_BOUND = 6
 _COSH_BOUND = 50
 # The gates sharpen over an epoch, which on little data would be too few steps.
 _SHORTEST_EPOCH = 50
-_PATIENCE_EPOCHS, _RATE_DIVISOR = 5, 3
+_PATIENCE_EPOCHS, _RATE_DIVISOR, _LOWEST_RATE = 5, 3, 1e-4
+_LARGEST_NORM = 10_000
 
 
 class Attention(Modulator):
     """gate = sigmoid(s x embedding). Outside training s is at its largest, so gates are binary."""
 
+    static = True
+    s: Tensor
+
     def __init__(self, hidden: Mapping[str, int], tasks: int, s_max: float) -> None:
         super().__init__()
         self.embeddings = nn.ParameterDict({k: torch.randn(tasks, n) for k, n in hidden.items()})
-        self.s = self.s_max = s_max
+        self.s_max = s_max
+        self.register_buffer("s", torch.tensor(float(s_max)), persistent=False)
 
     def gates(self, task: TaskId) -> dict[str, Tensor]:
         s = self.s if self.training else self.s_max
@@ -50,6 +57,12 @@ class HAT(Strategy):
     """Hard attention to the task: learn a gate per task, then protect the weights that it used.
 
     Serra et al. 2018. It trains with plain SGD, as Adam would normalise its soft masks away.
+    With a the task's gates, A the maximum of past gates and e an embedding:
+
+        within each epoch, s rises linearly from 1 / s_max to s_max
+        the loss gains sparsity x sum(a (1 - A)) / sum(1 - A)
+        a weight's gradient is multiplied by 1 - min(A of its output, A of its input)
+        e's gradient is multiplied by s_max (cosh(s e) + 1) / (s (cosh(e) + 1))
     """
 
     sparsity: float = option(
@@ -79,8 +92,8 @@ class HAT(Strategy):
         free = torch.cat([1 - used for used in self.used.values()])
 
         def anneal(step: Step) -> None:
-            progress = step.index % epoch / max(epoch - 1, 1)
-            attention.s = 1 / self.s_max + (self.s_max - 1 / self.s_max) * progress
+            progress = (step.number % epoch).to(attention.s) / max(epoch - 1, 1)
+            attention.s.copy_(1 / self.s_max + (self.s_max - 1 / self.s_max) * progress)
 
         def sparsity(step: Step) -> Tensor:
             gates = attention.gates(phase.task.index)
@@ -90,23 +103,22 @@ class HAT(Strategy):
         @torch.no_grad()
         def protect_and_compensate(step: Step) -> None:
             for name, mask in protection.items():
-                gradient = step.gradients[name]
-                if step.index == 0:  # A product is much faster between equal memory layouts.
-                    protection[name] = mask = torch.empty_like(gradient).copy_(mask)
-                gradient *= mask
+                step.gradients[name] *= mask
             for name, e in attention.named_parameters("modulators.hat"):
                 sharp = (attention.s * e).clamp(-_COSH_BOUND, _COSH_BOUND)
                 step.gradients[name] *= (
                     self.s_max / attention.s * (sharp.cosh() + 1) / (e.cosh() + 1)
                 )
+            nn.utils.clip_grad_norm_(step.model.parameters(), _LARGEST_NORM)
 
         def clamp(step: Step) -> None:
             for e in attention.parameters():
                 e.clamp_(-_EMBEDDING_BOUND, _EMBEDDING_BOUND)
 
-        yield ExtraLoss(sparsity)
-        yield Edit(before=anneal, gradients=protect_and_compensate, after=clamp)
-        yield Edit(after=SlowOnPlateau(epoch))
+        yield ExtraLoss(sparsity, static=True)
+        yield Edit(before=anneal, gradients=protect_and_compensate, after=clamp, static=True)
+        if isinstance(phase.task, Classification) and not run.rehearsal:
+            yield Periodic(epoch, Plateau(run, phase.task, sparsity))
 
     def _protection(self, run: Run, phase: Phase) -> dict[str, Tensor]:
         """1 - min(A of the output unit, A of the input unit), or of the one that is hidden."""
@@ -125,7 +137,7 @@ class HAT(Strategy):
         return masks
 
     def consolidate(self, run: Run, phase: Phase, trace: Trace) -> None:
-        self.attention.s = self.s_max
+        self.attention.s.fill_(self.s_max)
         for layer, gate in self.attention.gates(phase.task.index).items():
             self.used[layer] = self.used[layer].maximum(gate.detach())
 
@@ -138,18 +150,31 @@ def _epoch(phase: Phase) -> int:
     )
 
 
-class SlowOnPlateau:
-    """Divide the learning rate after some epochs in which the training loss hasn't improved."""
+class Plateau:
+    """After each epoch, take the loss on the training set, without dropout and with binary gates.
 
-    def __init__(self, epoch: int) -> None:
-        self.epoch, self.best, self.waited = epoch, math.inf, 0
-        self.total: Tensor | float = 0.0
+    Slow down when it stops falling, end once the rate is too low, and keep the best epoch.
+    """
 
-    def __call__(self, step: Step) -> None:
-        self.total = self.total + step.loss.value
-        if (step.index + 1) % self.epoch:
-            return
-        loss, self.total = float(self.total), 0.0
-        self.best, self.waited = (loss, 0) if loss < self.best else (self.best, self.waited + 1)
-        if self.waited == _PATIENCE_EPOCHS:
+    def __init__(self, run: Run, task: Classification, sparsity: Callable[[Step], Tensor]) -> None:
+        self.run, self.task, self.sparsity = run, task, sparsity
+        self.lowest, self.waited = math.inf, 0
+        self.best: dict[str, Tensor] = {}
+
+    def __call__(self, step: Step) -> bool:
+        self.waited += 1
+        if (loss := self._loss(step)) < self.lowest:
+            self.lowest, self.waited, self.best = loss, 0, copy.deepcopy(step.model.state_dict())
+        elif self.waited == _PATIENCE_EPOCHS:
             step.rate, self.waited = step.rate / _RATE_DIVISOR, 0
+        stalled = step.rate < 1 and step.rate * step.phase.optimizer.learning_rate < _LOWEST_RATE
+        if self.best and (stalled or step.index + 1 == step.phase.steps):
+            step.model.load_state_dict(self.best)
+        return stalled
+
+    def _loss(self, step: Step) -> float:
+        task = self.task
+        with self.run.evaluating(step.model):
+            batches = task.batches(task.train)
+            total = sum(task.loss(step.predict(b.x), b).value * len(b.x) for b in batches)
+            return float(total / len(task.train) + self.sparsity(step))

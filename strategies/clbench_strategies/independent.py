@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from clbench import Context, Network, Phase, Run, Strategy, Task
+from clbench import Context, Network, Phase, Run, Strategy, Task, is_static
 
 
 class Independent(Strategy):
@@ -25,6 +25,7 @@ class OnePerTask(Network):
     def __init__(self, columns: Sequence[nn.Module]) -> None:
         super().__init__()
         self.columns = nn.ModuleList(columns)
+        self.static = all(map(is_static, columns))
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         column = self.columns[int(context.task)]

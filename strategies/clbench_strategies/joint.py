@@ -1,10 +1,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from clbench import Phase, Refused, Run, Step, Strategy, Task
+from clbench import Batch, Classification, Phase, Refused, Run, Step, Strategy, Task
 
 
 class Joint(Strategy):
@@ -20,16 +21,26 @@ class Joint(Strategy):
             raise Refused("it mixes labelled examples, and these tasks give only rewards")
 
     def phases(self, run: Run, task: Task) -> Iterator[Phase]:
-        def mixed_loss(step: Step) -> Tensor:
-            drawn = torch.randint(len(run.tasks), (step.phase.batch_size,)).bincount().tolist()
-            sizes = {run.tasks[index]: size for index, size in enumerate(drawn) if size}
-            batches = [t.sample(size, step.generator, step.predict) for t, size in sizes.items()]
-            ids = torch.cat([torch.full((size,), t.index) for t, size in sizes.items()])
-            outputs = step.model(torch.cat([batch.x for batch in batches]), ids.to(run.device))
-            parts = zip(sizes, outputs.split(list(sizes.values())), batches, strict=True)
-            losses = [t.loss(own, batch).value * len(own) for t, own, batch in parts]
+        def mixed(size: int, generator: torch.Generator) -> Batch:
+            ids = torch.randint(len(run.tasks), (size,), generator=generator, device=run.device)
+            sizes = zip(run.tasks, ids.bincount().tolist(), strict=False)
+            batches = [
+                t.sample(n, generator, partial(run.model, task=t.index)) for t, n in sizes if n
+            ]
+            return replace(Batch.join(*batches).at(ids.argsort(stable=True).argsort()), tasks=ids)
+
+        def loss(step: Step) -> Tensor:
+            batch, outputs = step.batch, step.outputs
+            if one_loss:
+                return task.loss(outputs, batch).value
+            shares = [(t, torch.as_tensor(batch.tasks == t.index)) for t in run.tasks]
+            losses = [t.loss(outputs[m], batch.at(m)).value * m.sum() for t, m in shares if m.any()]
             return torch.stack(losses).sum() / len(outputs)
 
         if run.visit == 0:
+            one_loss = all(type(t).loss is Classification.loss for t in run.tasks)
             usual = run.scenario.phase(task)
-            yield replace(usual, steps=usual.steps * len(run.order), objective=mixed_loss)
+            steps = sum(run.scenario.phase(run.tasks[index]).steps for index in run.order)
+            yield replace(
+                usual, steps=steps, shuffled=False, source=mixed, objective=loss, static=one_loss
+            )

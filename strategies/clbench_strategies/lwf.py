@@ -32,6 +32,7 @@ class LwF(Strategy):
             outputs = map(phase.task.logits, step.model.under_each(step.batch.x, past))
             pairs = zip(outputs, targets, strict=True)
             losses = [distillation(*pair, self.temperature) for pair in pairs]
-            return self.strength * torch.stack(losses).sum()
+            scale = len(step.batch.x) if phase.task.summed else 1
+            return self.strength * scale * torch.stack(losses).sum()
 
-        yield ExtraLoss(loss)
+        yield ExtraLoss(loss, static=True)

@@ -16,6 +16,7 @@ from clbench import (
     Task,
     Term,
     Trace,
+    is_static,
     option,
 )
 from clbench_strategies.distillation import distillation
@@ -58,29 +59,29 @@ class ProgressCompress(OnlineEWC):
             parameters=run.model.names_in("network.knowledge") + signals,
             optimizer=replace(usual.optimizer, learning_rate=rate),
             objective=self._imitation(run, usual),
+            static=True,
             until=None,
         )
 
     def _imitation(self, run: Run, phase: Phase) -> Callable[[Step], Tensor]:
         # The active column reads the knowledge base, so the teacher is a copy of both.
-        teacher, task = copy.deepcopy(run.model), phase.task
+        teacher, task = copy.deepcopy(run.model).eval(), phase.task
 
         def answer(x: Tensor) -> Tensor:
-            with run.evaluating(teacher):
+            with torch.no_grad():
                 return task.logits(teacher(x, task.index, "progress"))
 
-        draws = 0 if run.rehearsal else phase.steps * phase.batch_size
-        if not isinstance(task, Classification) or len(task.train) > draws:
-            return lambda step: distillation(
-                task.logits(step.outputs), answer(step.batch.x), self.temperature
-            )
-        # Each example is drawn many times, so ask the teacher once.
-        answers = torch.cat([answer(batch.x) for batch in task.batches(task.train, 64)])
+        answers, draws = None, 0 if run.rehearsal else phase.steps * phase.batch_size
+        if isinstance(task, Classification) and len(task.train) < draws and not phase.augment:
+            with run.evaluating(teacher):  # Each example comes many times, so ask only once.
+                answers = torch.cat([answer(batch.x) for batch in task.batches(task.train, 64)])
 
         def loss(step: Step) -> Tensor:
-            drawn = task.draw(phase.batch_size, step.generator)
-            step.batch = task.take(task.train, drawn)
-            return distillation(step.outputs, answers[drawn], self.temperature)
+            if answers is None or step.positions is None:
+                targets = answer(step.batch.x)
+            else:
+                targets = answers[step.positions]
+            return distillation(task.logits(step.outputs), targets, self.temperature)
 
         return loss
 
@@ -106,6 +107,7 @@ class TwoColumns(Network):
         super().__init__()
         self.knowledge, self.active = knowledge, active
         self.hidden, self.mixes_tasks = knowledge.hidden, knowledge.mixes_tasks
+        self.static = is_static(knowledge)
         self.unstabilised = frozenset(name for name, _ in active.named_parameters("active"))
 
     def forward(self, x: Tensor, context: Context) -> Tensor:

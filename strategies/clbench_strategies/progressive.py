@@ -3,7 +3,7 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from clbench import Context, Network, Phase, Refused, Run, Strategy, Task
+from clbench import Context, Network, Phase, Refused, Run, Strategy, Task, is_static
 from clbench_strategies.lateral import LateralColumn, column_of, frozen_pass
 
 
@@ -32,6 +32,7 @@ class Columns(Network):
     def __init__(self, columns: Sequence[LateralColumn]) -> None:
         super().__init__()
         self.columns = nn.ModuleList(columns)
+        self.static = all(is_static(own.column) for own in columns)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         frozen: list[Context] = []

@@ -1,7 +1,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from clbench import ExtraLoss, Phase, Run, Term
+from torch import Tensor
+
+from clbench import ExtraLoss, Phase, Run, Step, Term
 from clbench_strategies.buffer import Buffered
 
 
@@ -15,6 +17,8 @@ class Replay(Buffered):
     def terms(self, run: Run, phase: Phase) -> Iterator[Term]:
         if self.stored:
             own, generator = 1 / (len(run.past_tasks) + 1), run.generator("replay")
-            yield ExtraLoss(
-                lambda step: (1 - own) * self.stored_loss(step.model, phase, generator), own
-            )
+
+            def loss(step: Step) -> Tensor:
+                return (1 - own) * self.stored_loss(step.model, phase, generator)
+
+            yield ExtraLoss(loss, task_weight=own, static=True)

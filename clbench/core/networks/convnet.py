@@ -16,7 +16,7 @@ class ConvBlock(nn.Module):
         self.conv = nn.Conv2d(inputs, channels, 3, padding=1)
 
     def forward(self, x: Tensor, drive: Tensor | None = None) -> Tensor:
-        # PyTorch pools several times faster with channels last. Unlike `to`, this passes vmap.
+        # PyTorch pools several times faster with channels last. Unlike `to`, this passes `vmap`.
         x = self.conv(x).movedim(1, -1).contiguous().movedim(-1, 1)
         # Pooling first gives the same result, and ReLU a quarter of the work.
         return functional.max_pool2d(x if drive is None else x + aligned(drive, x), 2).relu()
@@ -28,7 +28,7 @@ class ConvNet(Network):
     Weights start normal with variance 1 / fan-in, and biases at zero.
     """
 
-    mixes_tasks = static = stackable = True
+    mixes_tasks = static = True
 
     def __init__(self, shape: Sequence[int], channels: Sequence[int], outputs: int) -> None:
         super().__init__()

@@ -19,7 +19,7 @@ class LSTM(Network):
     """
 
     input_blocks = 4
-    static = True
+    static = reads_values = True
     encoder: Tensor
 
     def __init__(
@@ -53,19 +53,21 @@ class LSTM(Network):
         # Scaling the recurrent weights' columns gates h inside the fused kernel.
         weights = [self.input_weight @ self.encoder.T, self.recurrent_weight * gate]
         weights += [bias, torch.zeros_like(bias)]
-        h = _unroll(x.transpose(0, 1), weights)
+        x = x.transpose(0, 1)
+        h = _unroll(x, weights, _shared_steps(x) if context.backend.eager else 0)
         weight = torch.cat([layer.get_parameter("weight") for layer in self.readouts.values()])
         bias = torch.cat([layer.get_parameter("bias") for layer in self.readouts.values()])
-        return torch.cat([_read(part, weight * gate, bias, len(x)) for part in h]).transpose(0, 1)
+        return torch.cat([_read(part, weight * gate, bias, x.shape[1]) for part in h]).transpose(
+            0, 1
+        )
 
 
 def _read(h: Tensor, weight: Tensor, bias: Tensor, examples: int) -> Tensor:
     return nn.functional.linear(h, weight, bias).expand(-1, examples, -1)
 
 
-def _unroll(x: Tensor, weights: list[Tensor]) -> list[Tensor]:
-    """Return h over time, in pieces. Opening steps that all examples share are computed once."""
-    shared = _shared_steps(x)
+def _unroll(x: Tensor, weights: list[Tensor], shared: int) -> list[Tensor]:
+    """Return h over time, in pieces. The `shared` opening steps are computed once."""
     state = [x.new_zeros(1, 1, weights[1].shape[1])] * 2
     pieces = []
     for part in (x[:shared, :1], x[shared:]) if shared else (x,):

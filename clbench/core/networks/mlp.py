@@ -14,7 +14,7 @@ class MLP(Network):
     Weights start uniform in +-1/sqrt(fan-in), and biases at zero.
     """
 
-    mixes_tasks = static = stackable = True
+    mixes_tasks = static = True
 
     def __init__(
         self,
@@ -41,6 +41,6 @@ class MLP(Network):
     def forward(self, x: Tensor, context: Context) -> Tensor:
         x = self.input_dropout(x.flatten(1))
         for name in self.hidden:
-            x = context.drive(name, self.layers[name](x)).relu()
-            x = context.gate(name, self.dropout(x))
+            x = context.drive(name, self.layers[name](x))
+            x = context.gate(name, context.backend.rectify(name, x, self.dropout))
         return context.drive("output", self.layers["output"](x))

@@ -1,50 +1,77 @@
-"""Dropout whose mask is a hash of a counter. PyTorch's own costs as much as a matrix product."""
+"""`engine.plain.drop` in one pass. PyTorch's own dropout costs as much as a matrix product."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from clbench.engine.cpu.jit import Array, kernel
+from clbench.engine.cpu.jit import Array, inlined, kernel
 from clbench.engine.cpu.team import on_threads, share, threads_for
+from clbench.engine.plain import GOLDEN, SPREAD
+
+u32 = np.uint32
 
 
-def cheap_dropout(layer: nn.Dropout, x: Tensor) -> Tensor:
-    if not layer.training or layer.p in (0, 1):
-        return nn.Dropout.forward(layer, x)
-    mask = torch.empty_like(x)
-    offset, key = torch.randint(2**32, (2,)).tolist()
-    memory = mask.as_strided((mask.numel(),), (1,)).numpy()
-    threshold, scale = np.uint32(layer.p * 2**32), memory.dtype.type(1 / (1 - layer.p))
-    arguments = memory, np.uint32(offset), np.uint32(key), threshold, scale
-    _fill_mask(threads_for(len(memory)), arguments)
-    return x * mask
+def drop(
+    x: Tensor, key: Tensor, layer: int, units: Tensor | None, p: float, rectify: bool, gain: bool
+) -> tuple[Tensor, ...]:
+    results = torch.empty_like(x), *([torch.empty_like(x)] if gain else [])
+    keys = key.numpy().reshape(-1)
+    values, output, *factors = (
+        part.detach().numpy().reshape(-1, x.shape[-1]) for part in (x, *results)
+    )
+    numbers = _in_order(x.shape[-1], len(keys)) if units is None else units.numpy()
+    arguments = keys, u32(layer), numbers.reshape(len(keys), -1), u32(p * 2**32), rectify
+    scale = values.dtype.type(1 / (1 - p))
+    _drop(
+        threads_for(values.size), (values, *arguments, scale, output, factors[0] if gain else None)
+    )
+    return results
+
+
+@cache
+def _in_order(width: int, runs: int) -> Array:
+    return np.tile(np.arange(width), runs)
 
 
 @kernel
-def _fill_mask(threads: int, arguments: tuple[Any, ...]) -> None:
-    on_threads(_fill_part, threads, arguments)
+def _drop(threads: int, arguments: tuple[Any, ...]) -> None:
+    on_threads(_drop_rows, threads, arguments)
 
 
 @kernel
-def _fill_part(
+def _drop_rows(
     thread: int,
     threads: int,
-    mask: Array,
-    offset: np.uint32,
-    key: np.uint32,
+    x: Array,
+    keys: Array,
+    layer: np.uint32,
+    units: Array,
     threshold: np.uint32,
+    rectify: bool,
     scale: np.floating,
+    output: Array,
+    gain: Any,
 ) -> None:
-    # The constants are those of MurmurHash3's finaliser. The key enters between its two rounds,
-    # so that masks with overlapping counters are unrelated.
-    u32 = np.uint32
-    first, last = share(thread, threads, len(mask))
+    first, last = share(thread, threads, len(x))
+    rows, zero = np.uint64(len(x) // len(keys)), x.dtype.type(0)
     for i in range(first, last):
-        bits = u32(u32(i) + offset)
-        bits = u32(u32(bits ^ (bits >> u32(16))) * u32(0x85EBCA6B))
-        bits = u32(bits ^ key)
-        bits = u32(u32(bits ^ (bits >> u32(13))) * u32(0xC2B2AE35))
-        bits = u32(bits ^ (bits >> u32(16)))
-        mask[i] = scale if bits >= threshold else 0
+        key, numbers = keys[i // rows], units[i // rows]
+        layer_key = _mix(_mix(u32(key >> 32) + layer * u32(GOLDEN)) ^ u32(key))
+        row_key = _mix(layer_key + u32(i % rows) * u32(GOLDEN))
+        for j in range(x.shape[1]):
+            kept = _mix(row_key ^ u32(u32(numbers[j]) * u32(SPREAD))) >= threshold
+            factor = scale if kept & ((x[i, j] > 0) | (not rectify)) else zero
+            output[i, j] = x[i, j] * factor
+            if gain is not None:
+                gain[i, j] = factor
+
+
+@inlined
+def _mix(wide: Any) -> np.uint32:
+    bits = u32(wide)
+    bits = u32(u32(bits ^ (bits >> u32(16))) * u32(0x85EBCA6B))
+    bits = u32(u32(bits ^ (bits >> u32(13))) * u32(0xC2B2AE35))
+    return u32(bits ^ (bits >> u32(16)))

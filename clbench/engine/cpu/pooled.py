@@ -17,6 +17,7 @@ from clbench.engine.cpu.jit import Array
 from clbench.engine.cpu.team import threads_for
 from clbench.engine.cpu.vector import LANES
 from clbench.engine.cpu.winograd import convolve_and_pool
+from clbench.engine.recording import Kernel
 
 
 def sparse_block(block: ConvBlock, x: Tensor, drive: Tensor | None = None) -> Tensor:
@@ -46,34 +47,52 @@ def _whole_lanes(array: Array) -> Array:
 class _Block(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, drive: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
         # For a grey image, vectors run along the filters instead of the input's channels.
         ctx.thin = x.shape[1] == 1 and drive is None and not ctx.needs_input_grad[0]
-        if ctx.thin:
-            ctx.padded = functional.pad(x[:, 0], (1, 1, 1, 1)).contiguous().numpy()
-            taps = _whole_lanes(weight.detach()[:, 0].permute(1, 2, 0).numpy())
-            pooled = kernels.thin_forward(ctx.padded, taps, _whole_lanes(bias.detach().numpy()))
-        else:
-            pooled = _winograd(x, weight, bias, drive)
-        output, ctx.winners = (np.ascontiguousarray(a[..., : len(bias)]) for a in pooled)
-        return _images(output)
+        output, winners = _forward(x, weight, bias, drive, ctx.thin)
+        ctx.save_for_backward(x, weight, winners)
+        return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
+        x, weight, winners = ctx.saved_tensors
         if torch.is_grad_enabled():  # A higher derivative needs operations that autograd knows.
-            found = _plain_backward(x, weight, gradient, ctx.winners)
+            found = _plain_backward(x, weight, gradient, winners.numpy())
             return *found[:3], found[3] if ctx.needs_input_grad[3] else None
-        delta, for_x, for_drive = _array(gradient), None, None
-        if ctx.thin:
-            taps = kernels.thin_backward(ctx.padded, _whole_lanes(delta), _whole_lanes(ctx.winners))
-            for_weight = torch.from_numpy(taps[..., : len(weight)]).permute(2, 0, 1)[:, None]
-        else:
-            for_x, for_weight = _sparse_backward(x, weight, delta, ctx.winners)
-        if ctx.needs_input_grad[3]:
-            for_drive = _images(kernels.unpool(delta, ctx.winners, *x.shape[2:]))
-        for_bias = torch.from_numpy(kernels.bias_gradient(delta, ctx.winners))
-        return for_x, torch.empty_like(weight).copy_(for_weight), for_bias, for_drive
+        return _backward(gradient, x, weight, winners, ctx.thin, ctx.needs_input_grad[3])
+
+
+@Kernel
+def _forward(
+    x: Tensor, weight: Tensor, bias: Tensor, drive: Tensor | None, thin: bool
+) -> tuple[Tensor, Tensor]:
+    if thin:
+        taps = _whole_lanes(weight.detach()[:, 0].permute(1, 2, 0).numpy())
+        pooled = kernels.thin_forward(_padded(x), taps, _whole_lanes(bias.detach().numpy()))
+    else:
+        pooled = _winograd(x, weight, bias, drive)
+    output, winners = (np.ascontiguousarray(a[..., : len(bias)]) for a in pooled)
+    return _images(output), torch.from_numpy(winners)
+
+
+@Kernel
+def _backward(
+    gradient: Tensor, x: Tensor, weight: Tensor, won: Tensor, thin: bool, wants_drive: bool
+) -> tuple[Tensor | None, ...]:
+    delta, winners, for_x, for_drive = _array(gradient), won.numpy(), None, None
+    if thin:
+        taps = kernels.thin_backward(_padded(x), _whole_lanes(delta), _whole_lanes(winners))
+        for_weight = torch.from_numpy(taps[..., : len(weight)]).permute(2, 0, 1)[:, None]
+    else:
+        for_x, for_weight = _sparse_backward(x, weight, delta, winners)
+    if wants_drive:
+        for_drive = _images(kernels.unpool(delta, winners, *x.shape[2:]))
+    for_bias = torch.from_numpy(kernels.bias_gradient(delta, winners))
+    return for_x, torch.empty_like(weight).copy_(for_weight), for_bias, for_drive
+
+
+def _padded(grey: Tensor) -> Array:
+    return functional.pad(grey.detach()[:, 0], (1, 1, 1, 1)).contiguous().numpy()
 
 
 def _winograd(x: Tensor, weight: Tensor, bias: Tensor, drive: Tensor | None) -> tuple[Array, Array]:

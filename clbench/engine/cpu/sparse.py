@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from clbench.engine.cpu import sparse_kernels as kernels
 from clbench.engine.cpu.sparse_kernels import Rows
 from clbench.engine.cpu.team import threads_for
+from clbench.engine.recording import Kernel
 
 # Above this share of non-zeros, the dense product is faster.
 _MAX_DENSITY = 0.4
@@ -21,8 +22,7 @@ def worthwhile(layer: nn.Linear) -> bool:
 def sparse_linear(layer: nn.Linear, x: Tensor) -> Tensor:
     if x.ndim != 2 or not len(x) or (x.shape[1], x.dtype) != _takes(layer):
         return nn.Linear.forward(layer, x)
-    product = _Product.apply(x, layer.weight)
-    return product if layer.bias is None else product.add_(layer.bias)
+    return _Product.apply(x, layer.weight, layer.bias)
 
 
 def _takes(layer: nn.Linear) -> tuple[int, torch.dtype]:
@@ -32,30 +32,49 @@ def _takes(layer: nn.Linear) -> tuple[int, torch.dtype]:
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        ctx.rows = _rows_of(x)
-        return _product(x, ctx.rows, weight.T)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        product, *rows = _forward(x, weight)
+        ctx.save_for_backward(x, weight, *rows)
+        return product if bias is None else product.add_(bias)
 
     @staticmethod
-    def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        x, weight = ctx.saved_tensors
+    def backward(ctx: Any, delta: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, *rows = ctx.saved_tensors
+        wants_x, wants_weight, wants_bias = ctx.needs_input_grad
+        for_bias = delta.sum(0) if wants_bias else None
         if torch.is_grad_enabled():  # A higher derivative needs products that autograd knows.
-            return delta @ weight, delta.T @ x
-        wants_x, wants_weight = ctx.needs_input_grad
-        rows = _rows_of(delta) if wants_x or weight.is_contiguous() else None
-        for_x = _product(delta, rows, weight) if wants_x else None
-        if not wants_weight:
-            return for_x, None
-        # Either way, the gradient comes out in the weight's own layout.
-        if weight.is_contiguous():
-            return for_x, _product(delta.T, rows and kernels.transpose(rows, len(weight)), x)
-        return for_x, _product(x.T, ctx.rows and kernels.transpose(ctx.rows, x.shape[1]), delta).T
+            return delta @ weight, delta.T @ x, for_bias
+        return *_backward(delta, x, weight, rows, wants_x, wants_weight), for_bias
 
 
-def _rows_of(x: Tensor) -> Rows | None:
-    rows, count = kernels.compress(threads_for(x.numel()), x.detach().contiguous().numpy())
-    return rows if count <= _MAX_DENSITY * x.numel() else None
+@Kernel
+def _forward(x: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
+    """Return the product, and the non-zeros of `x`."""
+    rows = _rows_of(x)
+    return _product(x, _if_sparse(rows), weight.T), *map(torch.from_numpy, rows)
+
+
+@Kernel
+def _backward(
+    delta: Tensor, x: Tensor, weight: Tensor, kept: Any, wants_x: bool, wants_weight: bool
+) -> tuple[Tensor | None, Tensor | None]:
+    rows = _if_sparse(_rows_of(delta)) if wants_x or weight.is_contiguous() else None
+    for_x = _product(delta, rows, weight) if wants_x else None
+    if not wants_weight:
+        return for_x, None
+    # Either way, the gradient comes out in the weight's own layout.
+    if weight.is_contiguous():
+        return for_x, _product(delta.T, rows and kernels.transpose(rows, len(weight)), x)
+    rows = _if_sparse(tuple(part.numpy() for part in kept))
+    return for_x, _product(x.T, rows and kernels.transpose(rows, x.shape[1]), delta).T
+
+
+def _rows_of(x: Tensor) -> Rows:
+    return kernels.compress(threads_for(x.numel()), x.detach().contiguous().numpy())
+
+
+def _if_sparse(rows: Any) -> Rows | None:
+    return rows if kernels.count(rows[0]) <= _MAX_DENSITY * len(rows[1]) else None
 
 
 def _product(a: Tensor, rows: Rows | None, b: Tensor) -> Tensor:

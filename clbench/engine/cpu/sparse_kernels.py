@@ -19,12 +19,17 @@ index = np.uint64  # Unsigned, which spares the check for a negative index.
 
 
 @kernel
-def compress(threads: int, x: Array) -> tuple[Rows, int]:
-    """Return the non-zeros, and their number."""
+def compress(threads: int, x: Array) -> Rows:
+    """Return the non-zeros, in arrays that have room for all of `x`."""
     spans = np.empty((len(x), 2), index)
     rows = spans, np.empty(x.size, np.uint32), np.empty(x.size, x.dtype)
     on_threads(_compress_rows, threads, (x, *rows))
-    return rows, int((spans[:, 1] - spans[:, 0]).sum())
+    return rows
+
+
+@kernel
+def count(spans: Array) -> int:
+    return int((spans[:, 1] - spans[:, 0]).sum())
 
 
 @kernel

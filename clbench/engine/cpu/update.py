@@ -1,72 +1,42 @@
-"""The penalty, the optimiser and the path integral in one pass over memory, on the CPU."""
+"""`engine.plain.update` in one call, and one pass over memory."""
 
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
+import numba
 import numpy as np
-import torch
+from numba.extending import intrinsic
 from torch import Tensor
 
-from clbench.core.optimizers import Adam
-from clbench.core.phase import Step
 from clbench.engine.cpu.jit import Array, kernel
 from clbench.engine.cpu.team import on_threads, share, threads_for
-from clbench.engine.update import Update
 
 
-class FusedUpdate(Update):
-    """Gives the result of `Update` under Adam or SGD."""
-
-    def apply(self, step: Step, task_gradients: dict[str, Tensor]) -> None:
-        self.state.steps += 1
-        if self.edits:
-            self._penalise_and_edit(step)
-        for name, storage in self.storage.items():
-            # Code may have assigned to `parameter.data`, and the kernels know only the old memory.
-            if (parameter := self.parameters[name]).data_ptr() != storage.data_ptr():
-                parameter.data = storage.copy_(parameter.data)
-        self.move(step, task_gradients)
-
-    @cached_property
-    def storage(self) -> dict[str, Tensor]:
-        return {name: parameter.data for name, parameter in self.parameters.items()}
-
-    def tensors(self, name: str) -> tuple[Tensor | None, ...]:
-        # An edit must see the penalty, so then it is added before the kernel.
-        stiffness, anchor = ({} if self.edits else self.springs).get(name, (None, None))
-        m, v = self.state.moments[name] or (None, None)
-        return self.parameters[name], m, v, stiffness, anchor, self.gradient_integral.get(name)
-
-    def constants(self, t: int) -> list[float]:
-        """The step's size, Adam's epsilon and decays, and whether SGD's penalty is implicit."""
-        if not isinstance(adam := self.optimizer, Adam):
-            return [self.optimizer.learning_rate, *[0.0] * 5, float(self.implicit)]
-        return [*adam.constants(t), adam.beta1, 1 - adam.beta1, adam.beta2, 1 - adam.beta2, 0.0]
-
-    @cached_property
-    def arrays(self) -> dict[str, list[Any]]:
-        return {
-            n: [t if t is None else _memory(t) for t in self.tensors(n)] for n in self.parameters
-        }
-
-    def move(self, step: Step, task_gradients: dict[str, Tensor]) -> None:
-        size, *rest = self.constants(self.state.steps)
-        for name, parameter in self.parameters.items():
-            gradient = own = _memory(laid_out_like(parameter, step.gradients[name]))
-            if self.gradient_integral and task_gradients[name] is not step.gradients[name]:
-                own = _memory(laid_out_like(parameter, task_gradients[name]))
-            constants = np.array([size * step.rate, *rest], gradient.dtype)
-            _update(threads_for(len(gradient)), (gradient, own, constants, *self.arrays[name]))
+def update(
+    parameters: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+    task_gradients: Sequence[Tensor],
+    constants: Tensor,
+    *buffers: Tensor | None,
+) -> None:
+    # Addresses are many times quicker to get than arrays, which matters to a small network.
+    triples = zip(parameters, gradients, task_gradients, strict=True)
+    table = np.array([(w.data_ptr(), g.data_ptr(), t.data_ptr(), w.numel()) for w, g, t in triples])
+    rules = constants.numpy().reshape(-1, constants.shape[-1])
+    flat = [part if part is None else part.numpy().reshape(-1) for part in buffers]
+    _update(threads_for(int(table[:, 3].sum())), (table, rules, *flat))
 
 
-def _memory(tensor: Tensor) -> Array:
-    return tensor.detach().as_strided((tensor.numel(),), (1,)).numpy()
+def _typed_pointer(typing: Any, address: Any, like: Any) -> Any:
+    kind = numba.types.CPointer(like.dtype)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(kind))
+
+    return kind(address, like), build
 
 
-def laid_out_like(parameter: Tensor, gradient: Tensor) -> Tensor:
-    if gradient.stride() == parameter.stride():
-        return gradient
-    return torch.empty_like(parameter).copy_(gradient)
+_pointer: Any = intrinsic(_typed_pointer)
 
 
 @kernel
@@ -78,32 +48,43 @@ def _update(threads: int, arguments: tuple[Any, ...]) -> None:
 def _update_part(
     thread: int,
     threads: int,
-    gradient: Array,
-    task_gradient: Array,
-    constants: Array,
-    parameter: Array,
+    table: Array,
+    rules: Array,
     m: Any,
     v: Any,
+    integral: Any,
     stiffness: Any,
     anchor: Any,
-    integral: Any,
+    implicit: Any,
+    mask: Any,
 ) -> None:
     # Numba compiles a version for each choice of buffers that are None, without those branches.
-    size, epsilon, keep1, take1, keep2, take2, implicit = constants
-    one = constants.dtype.type(1)
-    first, last = share(thread, threads, len(parameter))
-    for i in range(first, last):
-        direction = gradient[i]
-        if stiffness is not None:
-            direction += stiffness[i] * (parameter[i] - anchor[i])
-            if m is None:
-                direction /= one + implicit * size * stiffness[i]
-        if m is not None:
-            mean = keep1 * m[i] + take1 * direction
-            square = keep2 * v[i] + take2 * direction * direction
-            m[i], v[i] = mean, square
-            direction = mean / (np.sqrt(square) + epsilon)
-        change = -size * direction
-        if integral is not None:
-            integral[i] -= task_gradient[i] * change
-        parameter[i] += change
+    one, offset = rules.dtype.type(1), np.uint64(0)
+    for run in range(len(rules)):
+        size, keep_m, take_m, keep_v, take_v, inner, outer = rules[run]
+        for entry in table:
+            count = entry[3] // len(rules)
+            skipped = run * count * rules.itemsize
+            w = _pointer(entry[0] + skipped, rules)
+            gradient = _pointer(entry[1] + skipped, rules)
+            task_gradient = _pointer(entry[2] + skipped, rules)
+            first, last = share(thread, threads, count)
+            for i in range(first, last):
+                at, g = offset + i, gradient[i]
+                if stiffness is not None:
+                    g += stiffness[at] * (w[i] - anchor[at])
+                if implicit is not None:
+                    g /= one + size * implicit[at]
+                direction = g
+                if m is not None:
+                    m[at] = direction = keep_m * m[at] + take_m * g
+                if v is not None:
+                    v[at] = square = keep_v * v[at] + take_v * g * g
+                    direction /= np.sqrt(square + inner) + outer
+                change = -size * direction
+                if mask is not None:
+                    change *= mask[at]
+                if integral is not None:
+                    integral[at] -= task_gradient[i] * change
+                w[i] += change
+            offset += np.uint64(count)

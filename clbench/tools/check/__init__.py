@@ -13,9 +13,9 @@ from clbench.errors import Refused
 from clbench.runs.execution import Execution
 from clbench.tools.check import rules
 from clbench.tools.check.probes import Bare, ProbeScenario
-from clbench.tools.check.trial import Subject
+from clbench.tools.check.trial import Skipped, Subject
 
-_TINY = {"steps": 4, "batch_size": 16}
+_TINY = {"steps": 6, "batch_size": 16}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def examine(
     for name, rule in (rules.FOR_SCENARIOS if is_scenario else rules.FOR_STRATEGIES).items():
         try:
             findings.append(Finding(name, rule(subject)))
-        except rules.Skipped as reason:
+        except Skipped as reason:
             findings.append(Finding(name, skipped=str(reason)))
         except Exception:
             problem = (

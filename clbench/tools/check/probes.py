@@ -40,7 +40,7 @@ class ProbeScenario(Scenario):
             y = labels + own if self.setting == "class" else labels
             train, scored = (Examples.of((x - 1).relu(), y) for x in centres[labels] + noise)
             head = range(own, own + _CLASSES) if self.setting == "task" else None
-            tasks.append(Classification(f"task_{index + 1}", train, scored, head=head))
+            tasks.append(Classification(f"task_{index + 1}", train, scored, head=head, static=True))
         return Curriculum(tasks, "generated")
 
     def build_network(self, tasks: Sequence[Task]) -> nn.Module:

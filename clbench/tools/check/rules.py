@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 from unittest import mock
 
-import torch
 from torch import nn
 
 from clbench.config.spec import Resolver
@@ -15,18 +14,14 @@ from clbench.core.run import Run
 from clbench.core.scenario import Curriculum
 from clbench.errors import ClbenchError, Refused
 from clbench.runs.learner import Learner, Watcher
-from clbench.tools.check.probes import ProbeGates, ProbeScenario
-from clbench.tools.check.trial import VISITS, Subject, finish
+from clbench.tools.check.capture import declarations_hold
+from clbench.tools.check.probes import ProbeGates
+from clbench.tools.check.trial import ROUNDING, VISITS, Skipped, Subject, finish
 
-_ROUNDING = 1e-7
 # Real data sets hold a few duplicates.
 _SHARED_INPUTS_ALLOWED = 0.02
 _HELD_OUT = ("scored", "score")
 _TRAINING = ("train", "sample", "take", "batches", "draw")
-
-
-class Skipped(Exception):
-    """The rule doesn't apply."""
 
 
 def repeatable(subject: Subject) -> str | None:
@@ -57,16 +52,14 @@ def engines_agree(subject: Subject) -> str | None:
     if any(strategy.overrides("learn") for strategy in _strategies(subject)):
         raise Skipped("it brings its own training loop")
     for variant in (subject, replace(subject, strategy=[subject.strategy, ProbeGates])):
-        usual = torch.get_default_dtype()
-        # A strategy's own tensors must be exact too. Other scenarios may count on float32.
-        torch.set_default_dtype(torch.float64 if subject.scenario is ProbeScenario else usual)
         try:
-            fast, plain = (finish(variant.learner(exact_engine=e)) for e in ("auto", "reference"))
+            with subject.exactly():
+                fast, plain = (
+                    finish(variant.learner(exact_engine=e)) for e in ("auto", "reference")
+                )
         except Refused:
             continue
-        finally:
-            torch.set_default_dtype(usual)
-        if difference := fast.differs(plain, _ROUNDING):
+        if difference := fast.differs(plain, ROUNDING):
             return (
                 f"the fast engine differs from the reference in {difference}. Check the network's "
                 "`axes` and `normalises_units`, and the optimiser's `elementwise`; use nn.Dropout "
@@ -79,8 +72,10 @@ def scoring_changes_nothing(subject: Subject) -> str | None:
     learner = subject.learner()
 
     class Scoring(Watcher):
+        pause_every = 2
+
         def stepped(self, step: Step) -> None:
-            if step.index == 1:
+            if step.index in (1, 3):
                 learner.score(step.phase.task, step.model, step.phase.name)
 
     def score_all(learner: Learner) -> Learner:
@@ -183,6 +178,7 @@ _FOR_ALL: dict[str, Rule] = {
     "repeatable under a seed": repeatable,
     "resumes exactly": exact_resume,
     "fast engine equals the reference": engines_agree,
+    "static code replays and stacks": declarations_hold,
     "scoring has no side effects": scoring_changes_nothing,
     "reads no test data": no_test_data,
 }

@@ -1,7 +1,8 @@
 """Short runs in memory, for rules to compare."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,15 @@ from clbench.runs import checkpoint
 from clbench.runs.execution import Execution
 from clbench.runs.job import Job
 from clbench.runs.learner import Learner, Watcher
+from clbench.tools.check.probes import ProbeScenario
 
 VISITS = 3
+ROUNDING = 1e-7
 _SCORED_EXAMPLES = 64
+
+
+class Skipped(Exception):
+    """The rule doesn't apply."""
 
 
 @dataclass
@@ -47,8 +54,8 @@ class Subject:
     execution: Execution
     _baseline: Ending | None = field(default=None, init=False)
 
-    def curriculum(self, **changes: Any) -> Curriculum:
-        spec = Resolver(self.scenario, self.strategy).resolve({**self.settings, **changes})
+    def curriculum(self, seed: int = 0, **changes: Any) -> Curriculum:
+        spec = Resolver(self.scenario, self.strategy).resolve({**self.settings, **changes}, seed)
         return Job(spec, self.execution).curriculum
 
     def learner(
@@ -56,9 +63,11 @@ class Subject:
         *,
         prepare: Callable[[Curriculum], object] = lambda curriculum: None,
         exact_engine: str | None = None,
+        seed: int = 0,
+        stacked: bool = False,
     ) -> Learner:
         """With `exact_engine`, work in float64 and without dropout, under that engine."""
-        curriculum, execution = self.curriculum(), self.execution
+        curriculum, execution = self.curriculum(seed), replace(self.execution, stacked=stacked)
         for task in curriculum.tasks:
             if isinstance(task, Classification):
                 first = torch.arange(min(len(task.scored), _SCORED_EXAMPLES))
@@ -66,12 +75,22 @@ class Subject:
         prepare(curriculum)
         if exact_engine:
             execution = replace(execution, engine=exact_engine, dtype=torch.float64)
-        spec = Resolver(self.scenario, self.strategy).resolve(self.settings)
+        spec = Resolver(self.scenario, self.strategy).resolve(self.settings, seed)
         learner = Learner(spec, curriculum, execution)
         for part in learner.run.model.modules() if exact_engine else ():
             if isinstance(part, nn.Dropout):
                 part.p = 0.0
         return learner
+
+    @contextmanager
+    def exactly(self) -> Iterator[None]:
+        """A strategy's own tensors must be exact too. Other scenarios may count on float32."""
+        usual = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64 if self.scenario is ProbeScenario else usual)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(usual)
 
     def baseline(self) -> Ending:
         self._baseline = self._baseline or finish(self.learner())
@@ -90,9 +109,13 @@ def finish(
     between: Callable[[Learner], Learner] = lambda learner: learner,
     watcher: Watcher | None = None,
 ) -> Ending:
-    order = learner.run.order[:VISITS]
-    for visit in range(len(order)):
+    for visit in range(len(learner.run.order[:VISITS])):
         learner = between(learner) if visit else learner
         learner.learn(watcher or Watcher())
+    return ending(learner)
+
+
+def ending(learner: Learner) -> Ending:
+    order = learner.run.order[:VISITS]
     tensors = {name: tensor.clone() for name, tensor in learner.run.model.state_dict().items()}
     return Ending(tensors, [learner.score(learner.run.tasks[index]) for index in order])

@@ -43,10 +43,16 @@ def play(actions: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     return rewards * playing, playing
 
 
-def choose(logits: Tensor) -> Tensor:
-    """Sample actions, by inverting the cumulative distribution."""
+def choose(logits: Tensor, draws: Tensor) -> Tensor:
+    """Sample actions from uniform draws, by inverting the cumulative distribution."""
     below = logits.detach().mT.softmax(1).cumsum(1)[:, :-1]
-    return (below < torch.rand_like(below[:, :1])).sum(1)
+    return (below < draws[:, None]).sum(1)
+
+
+@dataclass(kw_only=True)
+class Unplayed(Batch):
+    draws: Tensor
+    """For each time step, the uniform number that will decide the action."""
 
 
 @dataclass
@@ -61,14 +67,19 @@ class RewardedTask(CognitiveTask):
     scenario: "Cognitive20RL"
 
     rewarded = True
-    static = False
+
+    def sample(self, size: int, generator: torch.Generator, predict: Predict) -> Unplayed:
+        trials = super().sample(size, generator, predict)
+        draws = torch.rand(trials.y.shape, generator=generator, device=generator.device)
+        return Unplayed(trials.x, trials.y, trials.mask, draws=draws)
 
     def logits(self, outputs: Tensor) -> Tensor:
         return outputs[..., :-1]
 
     def loss(self, outputs: Tensor, batch: Batch) -> Loss:
         logits, values = self.logits(outputs), outputs[..., -1]
-        actions = choose(logits)
+        assert isinstance(batch, Unplayed)
+        actions = choose(logits, batch.draws)
         rewards, playing = play(actions, batch)
         # A trial always ends by its last step, so nothing is read from the wrapped-around column.
         following = values.roll(-1, 1) * (rewards == 0)
@@ -86,7 +97,8 @@ class RewardedTask(CognitiveTask):
     def score(self, predict: Predict, generator: torch.Generator) -> dict[str, float]:
         """The share of trials that earn the full reward, with sampled actions."""
         batch = self.sample(SCORED_TRIALS, generator, predict)
-        actions = torch.cat([choose(self.logits(predict(x))) for x in batch.x.split(256)])
+        logits = torch.cat([self.logits(predict(x)) for x in batch.x.split(256)])
+        actions = choose(logits, batch.draws)
         return {"accuracy": int((play(actions, batch)[0] == RIGHT).sum()) / SCORED_TRIALS}
 
 
@@ -107,19 +119,17 @@ class Cognitive20RL(Cognitive20):
         return Curriculum(tasks, "generated")
 
     def phase(self, task: Task) -> Phase:
-        return replace(super().phase(task), until=mastery())
+        return replace(super().phase(task), until=mastery(), until_every=_STEPS_BETWEEN_CHECKS)
 
 
 def mastery() -> Callable[[Step], bool]:
     """Return a rule that ends a task once its recent batches are accurate enough."""
-    recent: deque[Tensor] = deque(maxlen=_WINDOW)
+    recent: deque[float] = deque(maxlen=_WINDOW)
 
     def mastered(step: Step) -> bool:
-        if isinstance(step.loss, Played) and step.loss.won is not None:
-            recent.append(step.loss.won)
-        if len(recent) < _WINDOW or (step.index + 1) % _STEPS_BETWEEN_CHECKS:
-            return False
+        if isinstance(step.recent, Played) and step.recent.won is not None:
+            recent.extend(step.recent.won.tolist())
         bar = _GOOD_ENOUGH if step.index >= _PATIENCE else _MASTERED
-        return bool(torch.stack(list(recent)).mean() > bar)
+        return len(recent) == _WINDOW and sum(recent) / _WINDOW > bar
 
     return mastered

@@ -1,0 +1,49 @@
+"""Save and restore the middle of a phase."""
+
+import torch
+from torch import Tensor
+
+from clbench.engine.recording import Recording, State
+from clbench.engine.update import Update
+
+
+def global_generators(device: torch.device) -> dict[str, torch.Generator]:
+    if device.type != "cuda":
+        return {"global": torch.default_generator}
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return {"global": torch.default_generator, "gpu": torch.cuda.default_generators[index]}
+
+
+def state_of(
+    update: Update, batches: torch.Generator, recording: Recording | None = None
+) -> dict[str, State]:
+    """Return all that steps change. What a strategy's code changes, only its recording knows."""
+    named: dict[str, State] = {**update.view.model.state_dict(), **update.running_sums()}
+    held = {
+        part.untyped_storage().data_ptr() for part in named.values() if isinstance(part, Tensor)
+    }
+    changed = {n: recording.state[n] for n in recording.written} if recording else {}
+    for number, part in changed.items():
+        if not isinstance(part, Tensor) or part.untyped_storage().data_ptr() not in held:
+            named[f"recorded {number}"] = part
+    return named | {"batches": batches} | global_generators(batches.device)
+
+
+def saved(state: dict[str, State], steps: int, rate: float) -> dict[str, Tensor]:
+    tensors = {name: p if isinstance(p, Tensor) else p.get_state() for name, p in state.items()}
+    return tensors | {"progress": torch.tensor([steps, rate], dtype=torch.float64)}
+
+
+def restore(state: dict[str, State], tensors: dict[str, Tensor]) -> tuple[int, float] | None:
+    """Return the steps done and the rate that they left, unless another engine saved it."""
+    for name, part in state.items():
+        if isinstance(part, Tensor) and (name not in tensors or tensors[name].shape != part.shape):
+            return None
+    for name, part in state.items():
+        if isinstance(part, Tensor):
+            part.copy_(tensors[name])
+        # A generator of another device has another size, and starts afresh.
+        elif name in tensors and tensors[name].shape == part.get_state().shape:
+            part.set_state(tensors[name])
+    steps, rate = tensors["progress"].tolist()
+    return int(steps), rate
