@@ -16,6 +16,7 @@ from support import TINY
 import clbench
 from clbench.tools.report import figures
 from clbench.tools.report.quantities import Quantity
+from clbench.ui import terminal
 from clbench.ui.progress import ConsoleProgress
 
 AWKWARD = "=a_b & <i>c</i> $x$ [d] 100%| λ\x1b[2J"
@@ -229,6 +230,16 @@ def test_failed_foreign_and_damaged_runs_are_named_and_left_out(cli, store):
         frame = clbench.table("results")
     assert frame["status"].tolist() == ["finished", "failed"]
     assert (frame["average_accuracy"].mean(), frame["steps"].tolist()) == (0.5, [2, 2])
+
+
+def test_a_narrow_terminal_never_breaks_a_number(cli, store, monkeypatch):
+    store("a", 0.5, 0.7)
+    store("b", 0.1, 0.2)
+    monkeypatch.setattr(terminal, "width", lambda: 60)
+    lines = cli("report results").out.splitlines()
+    rows = [line for line in lines if line.startswith("b ") and "±" in line]
+    assert (len(rows), "".join(rows).count(" ± ")) == (2, 6)
+    assert max(map(len, rows)) <= 60
 
 
 def test_the_files_are_written_though_nobody_reads_the_output(cli, store, monkeypatch):

@@ -3,9 +3,10 @@
 import html
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 import rich.box
 import rich.table
@@ -92,15 +93,40 @@ class Table:
         head, *body = ("  ".join(map(pad, row, self.headings, widths)).rstrip() for row in grid)
         return [head, "-" * (sum(widths) + 2 * len(widths) - 2), *body]
 
+    def _width(self) -> int:
+        return len(self._aligned()[1])
+
+    def _parts(self, room: int) -> list["Table"]:
+        """Deal the columns out to narrower tables, which each repeat the leading words."""
+        names = list(takewhile(lambda heading: heading in self.left, self.headings))
+
+        def part(headings: list[str]) -> Table:
+            rows = [{key: row.get(key, "") for key in names + headings} for row in self.rows]
+            return Table("", rows, self.left)
+
+        dealt: list[list[str]] = [[]]
+        for heading in self.headings[len(names) :]:
+            if dealt[-1] and part([*dealt[-1], heading])._width() > room:
+                dealt.append([])
+            dealt[-1].append(heading)
+        return list(map(part, dealt))
+
+    def _around(self, blocks: Iterable[str]) -> str:
+        words = "\n".join(map(_line, [*self.notes, *self.remarks]))
+        return "\n\n".join(filter(None, [_line(self.title), *blocks, words]))
+
     def text(self) -> str:
-        words = [*map(_line, self.notes), *map(_line, self.remarks)]
-        return "\n".join([_line(self.title), "", *self._aligned(), *["", *words] * bool(words)])
+        return self._around(["\n".join(self._aligned())])
 
     def for_terminal(self) -> list[str | rich.table.Table]:
-        """Only a terminal that is too narrow needs Rich's folding, which is slow."""
+        """In a narrow terminal, later columns go below. Only long text needs folding."""
         room = terminal.width()
-        if room is None or len(self._aligned()[1]) <= room:
+        if room is None or self._width() <= room:
             return [f"\n{self.text()}"]
+        parts = self._parts(room)
+        if all(part._width() <= room for part in parts):
+            blocks = ("\n".join(part._aligned()) for part in parts)
+            return [f"\n{self._around(blocks)}"]
         grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         head, *body = self._grid(str)
         for heading, text in zip(self.headings, head, strict=True):
@@ -142,7 +168,7 @@ class Table:
         columns = "".join("l" if heading in self.left else "r" for heading in self.headings)
         head, *body = (" & ".join(r) + r" \\" for r in self._grid(_latex_text, r"\textbf{{{}}}"))
         caption = _latex_text(_line(" ".join([f"{self.title}.", *self.notes])))
-        kind = "table*" if len(self._aligned()[1]) > _CHARACTERS_IN_A_COLUMN else "table"
+        kind = "table*" if self._width() > _CHARACTERS_IN_A_COLUMN else "table"
         lines = [f"% {_line(remark)}" for remark in self.remarks]
         lines += [rf"\begin{{{kind}}}[tbp]", r"\centering"]
         lines += [rf"\caption{{{caption}}}\label{{tab:{label}}}\smallskip"]

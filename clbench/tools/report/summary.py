@@ -36,7 +36,8 @@ def left_out(runs: Sequence[Result], unread: Sequence[str]) -> Table:
         if not run.complete
     ]
     rows += [{"status": "unreadable", "error": reason} for reason in unread]
-    return Table("Runs that are left out", rows, _WORDS)
+    note = "An unfinished run counts only in a table whose length it has reached."
+    return Table("Unfinished and unreadable runs", rows, _WORDS, [note])
 
 
 def _name(method: Method) -> dict[str, str]:

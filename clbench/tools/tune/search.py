@@ -79,7 +79,7 @@ class Search:
         return self.pair.resolve(given, seed, self.budget.tasks)
 
     def run(self) -> None:
-        with locked(self.log.with_suffix(".guard")):
+        with locked(self.log.with_name(f".{self.log.stem}.lock")):
             self.logged = self._read_log()
             if self.budget.sampled and self.axes:
                 self._sample(self.budget.sampled)

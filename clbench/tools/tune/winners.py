@@ -93,7 +93,7 @@ def add_to_study(path: Path, new: Block) -> None:
         fixed = {key: value for key, value in block.set.items() if key not in searched.settings}
         return block.scenarios, list(map(components, block.strategies)), fixed, searched.tasks
 
-    with locked(path.with_suffix(".guard")):
+    with locked(path.with_name(f".{path.stem}.lock")):
         study = read_toml(path, Study) if path.exists() else Study()
         study.runs = [*(block for block in study.runs if subject(block) != subject(new)), new]
         write_atomically(path, _HEADER + tomli_w.dumps(study.model_dump(exclude_defaults=True)))
