@@ -77,7 +77,10 @@ def view_of(model: Model, task: int, *, compact: bool) -> View:
         return View(model, model)
     live = live_part(model, task)
     # deepcopy takes what it finds in this memo, so nothing full-size is copied.
-    memo: dict[int, object] = {id(shared): shared for shared in (*model.buffers(), model.heads)}
+    tables = [getattr(part, "axes", None) for part in model.modules()]
+    gates = [part for part in model.modulators.values() if isinstance(part, FixedGates)]
+    shared = *model.buffers(), model.heads, *tables, *gates
+    memo: dict[int, object] = {id(part): part for part in shared}
     for name, parameter in model.named_parameters():
         memo[id(parameter)] = parameter
         if name in live.positions:

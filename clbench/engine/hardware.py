@@ -32,8 +32,7 @@ def hardware_of(device_type: str) -> Hardware:
     if device_type == "cpu":
         from clbench.engine.cpu import dropout, update
 
-        # A block stays in the processor's second cache.
-        return Hardware(Kernel(update.update, plain.UPDATED), Kernel(dropout.drop), 2**18)
+        return Hardware(Kernel(update.update, plain.UPDATED), Kernel(dropout.drop), 2**22)
     from clbench.engine.cuda.graph import captured
     from clbench.engine.cuda.proven import proven_kernels
 

@@ -1,5 +1,7 @@
 """The one training loop. A lone run is a stack of one, and an eager step is not yet recorded."""
 
+import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 
@@ -16,6 +18,7 @@ from clbench.engine.work import Work
 
 # A visit of Progress & Compress has two phases.
 _CAPTURES_KEPT = 2
+_SECONDS_BETWEEN_REPORTS = 0.5
 
 
 def train(works: Sequence[Work]) -> list[Trace | Exception]:
@@ -97,8 +100,10 @@ class _Loop:
     def _run_stack(self, stack: list[Training], capture: Capture | None) -> None:
         first = stack[0]
         replay = first.recording and replay_of(first.recording, first.recording.state)
+        most = 1
         while all(map(self._goes_on, stack)):
-            steps = min(training.steps_ahead() for training in stack)
+            steps, start = min(training.steps_ahead() for training in stack), time.monotonic()
+            steps = steps if capture else min(steps, most)  # Cutting a block changes no result.
             inputs = [training.inputs(steps) for training in stack]
             tensors = [list(own.tensors.values()) for own in inputs]
             if not replay or inputs[0].block.short:
@@ -111,6 +116,7 @@ class _Loop:
                     capture.unload()
             else:
                 outputs = [take(replay, tensors[0])]
+            most = math.ceil(steps * _SECONDS_BETWEEN_REPORTS / (time.monotonic() - start + 1e-9))
             for training, own, losses in zip(stack, inputs, outputs, strict=True):
                 with self.isolating(training.work):
                     training.took(own, losses)
