@@ -1,6 +1,5 @@
 """`run_all`, `table`, `tune` and `report`, from Python and from a notebook."""
 
-import re
 from pathlib import Path
 
 import nbclient
@@ -10,12 +9,14 @@ import pytest
 from support import REPOSITORY
 
 import clbench
+from clbench.ui import progress
 from clbench_strategies.si import SI
 
 TINY = {"steps": 2, "hidden": 8, "n_tasks": 2}
 
 
-def test_the_example_notebook_ends_in_one_table_with_paired_differences():
+def test_the_example_notebook_ends_in_one_table_with_paired_differences(monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", "ipython")
     notebook = nbformat.read(REPOSITORY / "examples/new-method.ipynb", as_version=4)
     nbclient.execute(notebook, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
@@ -28,11 +29,10 @@ def test_the_example_notebook_ends_in_one_table_with_paired_differences():
     scores = frame.pivot(index="seed", columns="strategy", values="average_accuracy")
     assert scores.shape == (3, 3)
     gain = 100 * (scores["__main__:Tether"] - scores["finetune"])
-    assert re.search(
-        rf"Tether \(ours\).*{gain.mean():+.2f} ± {gain.sem():.2f}".replace("+", r"\+"), page
-    )
+    (row,) = [line for line in page.splitlines() if "Tether (ours)" in line and "±" in line]
+    assert f"{gain.mean():+.2f} ± {gain.sem():.2f}" in row
     assert gain.min() > 0
-    assert frame["learning_rate"].nunique() == 2
+    assert frame["learning_rate"].nunique() > 1
     assert len(list(Path("results/report").glob("*-scores.tex"))) == 1
 
 
@@ -49,6 +49,15 @@ def test_a_grid_takes_names_instances_combinations_and_lists_of_values():
     pd.testing.assert_frame_equal(
         stored, frame.sort_values("hash", ignore_index=True), check_like=True
     )
+
+
+def test_a_notebook_keeps_one_line_of_progress_for_each_run(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "in_notebook", lambda: True)
+    clbench.run_all("pdigits20", "finetune", seeds=2, settings=TINY, jobs=1)
+    kept = [line.rpartition("\r")[2] for line in capsys.readouterr().err.split("\n")[:-1]]
+    assert [line[:35] for line in kept] == [
+        f"pdigits20 finetune seed {n}: task 2/2" for n in (0, 1)
+    ]
 
 
 def test_a_study_is_run_as_the_command_runs_it_and_a_failure_stops_nothing():

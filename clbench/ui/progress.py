@@ -1,14 +1,16 @@
-"""How a run is going: a progress bar, or plain lines off a terminal."""
+"""How a run is going: a bar in a terminal, one line that changes in a notebook, or else a log."""
 
+import sys
 import time
 from datetime import timedelta
 
 from rich import progress
 
 from clbench.engine.plan import UNREMARKABLE, Plan
-from clbench.ui.terminal import console
+from clbench.ui.terminal import console, in_notebook, printable
 
 _SECONDS_BETWEEN_UPDATES = 0.1
+_NOTEBOOK_LINE = 100
 
 
 class Progress:
@@ -39,10 +41,12 @@ class ConsoleProgress(Progress):
         self.label, self.first, self.total = label, done, total
         self.start = self.updated = time.monotonic()
         self.plans: dict[str, Plan] = {}
-        self.message(f"{label}: {f'resuming after task {done} of {total}' if done else 'starting'}")
-        if self.shared:
+        self._passing(
+            f"{label}: {f'resuming after task {done} of {total}' if done else 'starting'}"
+        )
+        if self.shared or in_notebook():
             self.indent = f"{label}: "
-        elif self.console.is_terminal or self.console.is_jupyter:
+        elif self.console.is_terminal:
             text = progress.TextColumn("{task.description}", markup=False)
             columns = progress.BarColumn(), progress.MofNCompleteColumn(), text
             self.bar = progress.Progress(*columns, console=self.console, transient=True)
@@ -60,7 +64,7 @@ class ConsoleProgress(Progress):
                 if not choice and choice.reason not in UNREMARKABLE:
                     causes.setdefault(choice.reason, []).append(name)
             missed = [f"; no {' or '.join(names)}, as {why}" for why, names in causes.items()]
-            self.message(f"{self.indent}engine, {phase} phase: {used}{''.join(missed)}")
+            self._passing(f"{self.indent}engine, {phase} phase: {used}{''.join(missed)}")
 
     def advanced(self, visits: float) -> None:
         if self.bar and time.monotonic() - self.updated > _SECONDS_BETWEEN_UPDATES:
@@ -72,16 +76,23 @@ class ConsoleProgress(Progress):
         self.latest = ", ".join(f"{k} {v:.4f}" for k, v in scores.items() if v is not None)
         if not self.bar:
             left = self._time_left(visit)
-            self.message(
-                f"{self.indent}task {visit}/{self.total} {task}: {self.latest}, {left} left"
-            )
+            say = self.message if visit == self.total else self._passing
+            say(f"{self.indent}task {visit}/{self.total} {task}: {self.latest}, {left} left")
 
     def _time_left(self, visits: float) -> timedelta:
         pace = (time.monotonic() - self.start) / max(visits - self.first, 1e-9)
         return timedelta(seconds=round(pace * max(self.total - visits, 0)))
 
+    def _passing(self, text: str) -> None:
+        """In a notebook the next line replaces it. The mark is in the text, which workers relay."""
+        self.message(f"{text[:_NOTEBOOK_LINE]}\r" if in_notebook() else text)
+
     def message(self, text: str) -> None:
-        self.console.print(text, soft_wrap=True)
+        if in_notebook():
+            line = printable(text.removesuffix("\r")).ljust(_NOTEBOOK_LINE)
+            print(line, end="\r" if text.endswith("\r") else "\n", file=sys.stderr, flush=True)
+        else:
+            self.console.print(text, soft_wrap=True)
 
     def stopped(self) -> None:
         if self.bar:

@@ -21,10 +21,15 @@ class _Console(Console):
         return super().render_str(printable(text), **options)
 
 
+def in_notebook() -> bool:
+    """Importing the package proves nothing: only a running kernel takes over the output."""
+    return type(sys.stderr).__module__.startswith("ipykernel")
+
+
 def console(*, stderr: bool = False) -> Console:
     """A notebook gets plain lines: it joins those into one block, and has no cursor to move."""
     plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
-    terminal = False if "ipykernel" in sys.modules else None
+    terminal = False if in_notebook() else None
     return _Console(stderr=stderr, force_jupyter=False, force_terminal=terminal, **plain)
 
 
