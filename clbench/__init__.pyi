@@ -21,6 +21,7 @@ from .core.network import Network as Network
 from .core.network import TaskId as TaskId
 from .core.network import Units as Units
 from .core.network import is_static as is_static
+from .core.networks.backbone import OnBackbone as OnBackbone
 from .core.networks.convnet import ConvNet as ConvNet
 from .core.networks.lstm import LSTM as LSTM
 from .core.networks.mlp import MLP as MLP

@@ -1,7 +1,7 @@
 """Classification tasks, as views of a data set that they all share."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import torch
@@ -40,9 +40,10 @@ class Examples:
 
     def of_classes(self, classes: list[int], first_label: int = 0) -> "Examples":
         """Return the examples of some classes, labelled in that order from `first_label`."""
-        matches = self.labels[:, None] == self.labels.new_tensor(classes)
-        chosen, position = matches.nonzero(as_tuple=True)
-        return Examples(self.x, position + first_label, self.rows[chosen])
+        ascending, position = self.labels.new_tensor(classes).sort()
+        chosen = self.subset(torch.isin(self.labels, ascending))
+        labels = position[torch.searchsorted(ascending, chosen.labels)] + first_label
+        return Examples(self.x, labels, chosen.rows)
 
     def hold_out(self, share: float) -> tuple["Examples", "Examples"]:
         """Split off a share of each class. It is the same part under every seed."""
@@ -71,6 +72,8 @@ class Classification(Task):
     """
     head: range | None = None
     static: bool = False
+    classes: Mapping[int, str] = field(default_factory=dict, kw_only=True)
+    """The name of each label's class, for `run.json`."""
 
     def take(self, examples: Examples, positions: Tensor) -> Batch:
         """Return the batch at some positions of `train` or `scored`."""

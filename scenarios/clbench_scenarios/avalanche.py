@@ -70,6 +70,8 @@ class AvalancheBenchmark(ChosenNetwork):
             head = head if self.setting == "task" else None
             prepare = Tensor.float if own[0].x.dtype == torch.uint8 else Tensor.detach
             tasks.append(Classification(f"task_{number}", own[0], own[1], prepare, head))
+            labels_used = classes if self.setting == "class" else range(len(classes))
+            tasks[-1].classes = dict(zip(labels_used, map(str, classes), strict=True))
         return Curriculum(tasks, digest)
 
     def _examples(self, experience: Any) -> Examples:

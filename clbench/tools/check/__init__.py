@@ -12,7 +12,7 @@ from clbench.core.scenario import Scenario
 from clbench.errors import Refused
 from clbench.runs.execution import Execution
 from clbench.tools.check import rules
-from clbench.tools.check.probes import Bare, ProbeScenario
+from clbench.tools.check.probes import PROBES, Bare, ProbeScenario
 from clbench.tools.check.trial import Skipped, Subject
 
 _TINY = {"steps": 6, "batch_size": 16}
@@ -38,14 +38,12 @@ def examine(
     tested: Any = Bare if is_scenario else plugin
     given = _TINY | dict(settings or {})
     execution = Execution.choose(data_dir=data_dir, device="cpu")
-    subject = Subject(under, tested, given, execution)
     Resolver(under, tested).resolve(given)
-    try:
-        subject.baseline()
-    except Refused:
-        if under is not ProbeScenario:
-            raise
-        subject = Subject(under, tested, given | {"setting": "class"}, execution)
+    subjects = [Subject(under, tested, given, execution)]
+    if under is ProbeScenario:
+        without_ids = given | {"setting": "class"}
+        subjects += [Subject(probe, tested, without_ids, execution) for probe in PROBES]
+    subject = _first_accepted(subjects)
     findings = []
     for name, rule in (rules.FOR_SCENARIOS if is_scenario else rules.FOR_STRATEGIES).items():
         try:
@@ -58,6 +56,17 @@ def examine(
             )
             findings.append(Finding(name, problem))
     return findings
+
+
+def _first_accepted(subjects: list[Subject]) -> Subject:
+    refusals = []
+    for subject in subjects:
+        try:
+            subject.baseline()
+            return subject
+        except Refused as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
 
 
 def check(

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from clbench.core.classification import Classification, Examples
 from clbench.core.model import FixedGates
+from clbench.core.networks.backbone import OnBackbone
 from clbench.core.networks.mlp import MLP
 from clbench.core.optimizers import Adam, Optimizer
 from clbench.core.run import Run
@@ -17,7 +18,7 @@ from clbench.core.strategy import Strategy
 from clbench.core.streams import Streams
 from clbench.core.task import Task
 
-_TASKS, _CLASSES, _FEATURES, _WIDTH, _EXAMPLES = 3, 3, 64, 80, 48
+_TASKS, _CLASSES, _FEATURES, _WIDTH, _EXAMPLES, _TOKEN = 3, 3, 64, 80, 48, 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +46,39 @@ class ProbeScenario(Scenario):
 
     def build_network(self, tasks: Sequence[Task]) -> nn.Module:
         return MLP(_FEATURES, [_WIDTH] * 2, _TASKS * _CLASSES, dropout=0.2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbeOnTransformer(ProbeScenario):
+    """The same tasks, through a frozen transformer that is laid out as timm's are."""
+
+    def build_network(self, tasks: Sequence[Task]) -> nn.Module:
+        head = MLP(_TOKEN, [_WIDTH], _TASKS * _CLASSES, dropout=0.2)
+        return OnBackbone(_Transformer(), head, frozen=True)
+
+
+PROBES = ProbeScenario, ProbeOnTransformer
+
+
+class _Transformer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.cls_token = nn.Parameter(torch.randn(1, 1, _TOKEN))
+        self.blocks, self.norm = nn.Sequential(_Attention(), _Attention()), nn.LayerNorm(_TOKEN)
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens = torch.cat([self.cls_token.expand(len(x), -1, -1), x.unflatten(1, (-1, _TOKEN))], 1)
+        return self.norm(self.blocks(tokens))[:, 0]
+
+
+class _Attention(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.qkv = nn.Linear(_TOKEN, 3 * _TOKEN)
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.qkv(x).chunk(3, -1)
+        return x + (q @ k.mT).softmax(-1) @ v
 
 
 class Bare(Strategy):

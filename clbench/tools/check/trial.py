@@ -17,7 +17,7 @@ from clbench.runs import checkpoint
 from clbench.runs.execution import Execution
 from clbench.runs.job import Job
 from clbench.runs.learner import Learner, Watcher
-from clbench.tools.check.probes import ProbeScenario
+from clbench.tools.check.probes import PROBES
 
 VISITS = 3
 ROUNDING = 1e-7
@@ -86,7 +86,7 @@ class Subject:
     def exactly(self) -> Iterator[None]:
         """A strategy's own tensors must be exact too. Other scenarios may count on float32."""
         usual = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64 if self.scenario is ProbeScenario else usual)
+        torch.set_default_dtype(torch.float64 if self.scenario in PROBES else usual)
         try:
             yield
         finally:

@@ -100,7 +100,15 @@ class ByClass(OnLabelledData):
             + (" | ..." if len(group) > _NAMED_CLASSES else "")
             for group in groups
         ]
-        return tasks_of_classes(data.train, data.scored, groups, self.setting, data.prepare, names)
+        return tasks_of_classes(
+            data.train,
+            data.scored,
+            groups,
+            self.setting,
+            data.prepare,
+            names,
+            data.classes.__getitem__,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,17 +126,21 @@ class ByTransform(OnLabelledData):
 
     def tasks(self, data: Labelled, streams: Streams) -> list[Classification]:
         count, tasks = len(data.classes), []
+        task = Classification(
+            "", data.train, data.scored, static=True, classes=dict(enumerate(data.classes))
+        )
         for index in range(self.n_tasks):
-            outputs, splits = range(index * count, (index + 1) * count), [data.train, data.scored]
-            if self.setting == "class":
-                splits = [replace(part, labels=part.labels + outputs.start) for part in splits]
             transform = self.transform(data, streams.host("transform", index))
-            head = outputs if self.setting == "task" else None
-            tasks.append(
-                Classification(
-                    f"task_{index + 1}", splits[0], splits[1], transform, head, static=True
+            own = replace(task, name=f"task_{index + 1}", transform=transform)
+            if self.setting == "task":
+                own.head = range(index * count, (index + 1) * count)
+            if self.setting == "class":
+                own.classes = dict(enumerate(data.classes, index * count))
+                own.train, own.scored = (
+                    replace(part, labels=part.labels + index * count)
+                    for part in (own.train, own.scored)
                 )
-            )
+            tasks.append(own)
         return tasks
 
 

@@ -86,7 +86,9 @@ class ImageNet32Split(Scenario):
         features = Features(train, held_out, trunk, stages, data_dir, streams.device)
         groups = torch.arange(classes).view(-1, CLASSES_PER_TASK).tolist()
         layout: Literal["task", "domain"] = "task" if self.heads == "per-task" else "domain"
-        tasks = tasks_of_classes(*examples, groups, layout, torch.Tensor.float)
+        tasks = tasks_of_classes(
+            *examples, groups, layout, torch.Tensor.float, (), lambda n: str(n + 1)
+        )
         for index, task in enumerate(tasks):
             task.transform, task.static = partial(features, index, task.train.rows), False
         if any(len(s.labels) != n for s, n in zip(sources, OFFICIAL_SIZES.values(), strict=False)):

@@ -1,12 +1,12 @@
 """A timm model without its classifier, behind the preprocessing that it was trained with."""
 
 from functools import lru_cache
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from clbench import ClbenchError, Context, Network, Streams
+from clbench import ClbenchError, Streams
 from clbench_scenarios.pretrained.hub import ModelFiles
 
 Preprocessing = Literal["model", "resize", "none"]
@@ -28,28 +28,6 @@ def load_backbone(files: ModelFiles, size: int, preprocessing: Preprocessing) ->
         raise ClbenchError(f"Can't load the backbone in {files.folder}: {cause}") from None
     first = nn.Identity() if preprocessing == "none" else Preprocess(model, size, preprocessing)
     return nn.Sequential(first, model).to(memory_format=torch.channels_last).eval()
-
-
-class OnBackbone(Network):
-    """A network that stands on a backbone's features. Gates act on its hidden layers alone."""
-
-    def __init__(self, backbone: nn.Module, head: nn.Module, *, frozen: bool) -> None:
-        super().__init__()
-        self.backbone, self.head = backbone.requires_grad_(not frozen).train(not frozen), head
-        self.frozen = frozen
-        if isinstance(head, Network):
-            self.hidden, self.mixes_tasks = head.hidden, head.mixes_tasks
-            self.axes = {f"head.{name}": axes for name, axes in head.axes.items()}
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode).backbone.train(mode and not self.frozen)
-        return self
-
-    def forward(self, x: Tensor, context: Context) -> Tensor:
-        features = self.backbone(x)
-        return (
-            self.head(features, context) if isinstance(self.head, Network) else self.head(features)
-        )
 
 
 class Preprocess(nn.Module):

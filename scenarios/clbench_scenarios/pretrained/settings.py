@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from clbench import ClbenchError, Task, cache_dir, fingerprint, is_dry_run, option
+from clbench import ClbenchError, OnBackbone, Task, cache_dir, fingerprint, is_dry_run, option
 from clbench_scenarios.custom.networks import ChosenNetwork, first_inputs
 from clbench_scenarios.datasets.features import FeatureCache
 from clbench_scenarios.datasets.labelled import Labelled
-from clbench_scenarios.pretrained.backbone import OnBackbone, Preprocessing, load_backbone
+from clbench_scenarios.pretrained.backbone import Preprocessing, load_backbone
 from clbench_scenarios.pretrained.hub import ModelFiles
 from clbench_scenarios.split.classes import outputs_for
 

@@ -15,6 +15,7 @@ def tasks_of_classes(
     setting: Setting,
     transform: Callable[[Tensor], Tensor],
     names: Sequence[str] = (),
+    name_of_class: Callable[[int], str] = str,
 ) -> list[Classification]:
     """Task-incremental tasks get a head each, and domain-incremental ones share one.
 
@@ -26,7 +27,8 @@ def tasks_of_classes(
         own = [examples.of_classes(classes, first_label) for examples in (train, scored)]
         head = range(start, start + len(classes)) if setting == "task" else None
         name = names[len(tasks)] if names else f"task_{len(tasks) + 1}"
-        tasks.append(Classification(name, own[0], own[1], transform, head, static=True))
+        named = dict(enumerate(map(name_of_class, classes), first_label))
+        tasks.append(Classification(name, own[0], own[1], transform, head, True, classes=named))
     return tasks
 
 
