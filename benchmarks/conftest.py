@@ -10,7 +10,7 @@ import torch
 
 from clbench.engine.cpu.process import tuned_process
 
-FIGURES = {}
+FIGURES, SELECTED = {}, []
 
 RATIOS = [
     # What is compared, the slower side, the faster side, and the target.
@@ -31,10 +31,16 @@ RATIOS = [
 
 def pytest_addoption(parser):
     parser.addoption("--figures", type=Path, help="Write the figures to this JSON file.")
+    parser.addoption("--tiny-on-cpu", action="store_true", help="Try the GPU benchmarks' code.")
+
+
+def pytest_collection_finish(session):
+    SELECTED.extend(item.nodeid for item in session.items)
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    possible = torch.cuda.is_available() or item.config.getoption("--tiny-on-cpu")
+    if item.get_closest_marker("gpu") and not possible:
         pytest.skip("there is no CUDA device")
 
 
@@ -69,6 +75,14 @@ def pytest_terminal_summary(terminalreporter, config):
         for label, slow, fast, target in RATIOS
         if slow in FIGURES and fast in FIGURES
     }
+    for family in (name.removesuffix(" step, alone") for name in FIGURES):
+        for slow, fast in (("Avalanche", "alone"), ("alone", "stacked")):
+            times = [FIGURES.get(f"{family} step, {side}") for side in (slow, fast)]
+            if all(times):
+                ratios[f"{family} step, {slow} over {fast}"] = times[0] / times[1]
+    stats = terminalreporter.stats
+    fine = {report.nodeid for kind in ("passed", "skipped") for report in stats.get(kind, ())}
+    missed = [name for name in SELECTED if name not in fine]
     hardware = (
         f"{platform.machine()}, {psutil.cpu_count()} cores, {torch.get_num_threads()} threads"
     )
@@ -76,10 +90,9 @@ def pytest_terminal_summary(terminalreporter, config):
     terminalreporter.section(f"figures on {hardware}; times are seconds")
     for name, value in (FIGURES | ratios).items():
         terminalreporter.line(f"{value:12.5g}  {name}")
+    for name in missed:
+        terminalreporter.line(f"{'missed':>12}  {name}")
     if path := config.getoption("--figures", None):
-        tests = {
-            kind: len(terminalreporter.stats.get(kind, ()))
-            for kind in ("passed", "failed", "skipped")
-        }
-        found = {"hardware": hardware, "torch": torch.__version__, "tests": tests}
+        tests = {kind: len(stats.get(kind, ())) for kind in ("passed", "failed", "skipped")}
+        found = {"hardware": hardware, "torch": torch.__version__, "tests": tests, "missed": missed}
         path.write_text(json.dumps(found | FIGURES | ratios, indent=1) + "\n")

@@ -25,22 +25,25 @@ def at_second_task(scenario, strategy, steps, **settings):
     return lambda: learner.learn(Watcher())
 
 
-def avalanche_at_second_task(name, steps, **arguments):
+def avalanche_at_second_task(name, steps, width=2000, **arguments):
     """Avalanche by itself, on a stock network and on tensors that are permuted beforehand."""
     training = pytest.importorskip("avalanche.training")
-    from avalanche.benchmarks import benchmark_from_datasets
-    from avalanche.benchmarks.utils import AvalancheDataset
+    from avalanche.benchmarks import benchmark_from_datasets, with_classes_timeline
+    from avalanche.benchmarks.utils import DataAttribute, TaskAwareClassificationDataset
     from avalanche.logging import BaseLogger
     from avalanche.training.plugins import EvaluationPlugin
 
     source = clbench.to_avalanche("pmnist100", settings={"n_tasks": 1}).train_stream[0].dataset
     columns = next(iter(torch.utils.data.DataLoader(source, steps * BATCH)))
-    dataset = AvalancheDataset([torch.utils.data.TensorDataset(*columns)])
-    experience = benchmark_from_datasets(train=[dataset]).train_stream[0]
+    labels = {"targets": columns[1].tolist(), "targets_task_labels": [0] * len(columns[1])}
+    attributes = [DataAttribute(values, key) for key, values in labels.items()]
+    tensors = torch.utils.data.TensorDataset(*columns)
+    dataset = TaskAwareClassificationDataset([tensors], data_attributes=attributes)
+    experience = with_classes_timeline(benchmark_from_datasets(train=[dataset])).train_stream[0]
     hidden = [
-        part for size in (784, 2000) for part in (nn.Linear(size, 2000), nn.ReLU(), nn.Dropout())
+        part for size in (784, width) for part in (nn.Linear(size, width), nn.ReLU(), nn.Dropout())
     ]
-    model = nn.Sequential(nn.Flatten(), *hidden, nn.Linear(2000, 10))
+    model = nn.Sequential(nn.Flatten(), *hidden, nn.Linear(width, 10))
     strategy = getattr(training, name)(
         model=model,
         optimizer=torch.optim.Adam(model.parameters()),
@@ -49,8 +52,14 @@ def avalanche_at_second_task(name, steps, **arguments):
         evaluator=EvaluationPlugin(loggers=[BaseLogger()]),
         **arguments,
     )
-    strategy.train(experience)
-    return lambda: strategy.train(experience)
+
+    def train():
+        before = strategy.clock.train_iterations
+        strategy.train(experience)
+        assert strategy.clock.train_iterations - before == steps * strategy.train_epochs
+
+    train()
+    return train
 
 
 def test_xdg_si(timed):
