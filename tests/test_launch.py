@@ -64,6 +64,21 @@ def test_by_default_seeds_share_lasting_workers_and_equal_lone_runs(run, capfd):
 
 
 @forks
+def test_workers_read_a_file_that_the_caller_has_open_each_from_its_own_position():
+    class Reads(clbench.Strategy):
+        def consolidate(self, run, phase, trace):
+            if run.visit:
+                Path(f"read{run.streams.seed}").write_bytes(archive.read(2))
+                wait_for(lambda: len(list(Path().glob("read*"))) == 2)
+
+    Path("archive").write_bytes(b"abcdef")
+    with Path("archive").open("rb", buffering=0) as archive:
+        archive.read(1)
+        launched(specs_of(Reads, 2))
+        assert {path.read_bytes() for path in Path().glob("read*")} == {archive.read(2)} == {b"bc"}
+
+
+@forks
 def test_a_worker_can_use_threads_after_its_parent_has():
     torch.ones(10**6).sum()
     outcomes = launch(specs_of("si", 2, LARGE), {"device": "cpu", "threads": 2}, jobs=2, quiet=True)

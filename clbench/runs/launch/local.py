@@ -68,6 +68,7 @@ class Pool:
         self.outcomes: dict[int, Outcome] = {}
         self.devices, self.memory = [execution.device], plan.memory
         if execution.device.type == "cuda":
+            torch.cuda.empty_cache()  # The rehearsals' memory.
             self.devices = [torch.device("cuda", n) for n in range(torch.cuda.device_count())]
         else:  # What others use decides only when a run starts, and so changes no result.
             self.memory = min(self.memory, psutil.virtual_memory().available)
@@ -166,12 +167,25 @@ def _serve(specs: Sequence[Spec], execution: Execution, pipe: Connection) -> Non
     signal.signal(signal.SIGTERM, _stop)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     gc.freeze()  # What a fork inherits, such as an open game, is the parent's to close.
+    if can_fork():
+        _reopen_inherited_files()
     with suppress(EOFError, ConnectionError):
         while unit := pipe.recv():
             own = [specs[number] for number in unit.numbers]
             ended = attempt(own, replace(execution, threads=unit.threads), lambda: _Relayed(pipe))
             gc.collect()
             pipe.send([(n, o.result, o.error) for n, o in zip(unit.numbers, ended, strict=True)])
+
+
+def _reopen_inherited_files() -> None:
+    """Forks share each open file's position, so two that read a user's archive would mix it up."""
+    for file in psutil.Process().open_files():
+        if file.mode in ("r", "r+") and file.fd > 2:
+            with suppress(OSError):
+                own = os.open(f"/proc/self/fd/{file.fd}", file.flags & os.O_ACCMODE)
+                os.lseek(own, file.position, os.SEEK_SET)
+                os.dup2(own, file.fd, inheritable=False)
+                os.close(own)
 
 
 def _stop(number: int, frame: object) -> None:
