@@ -5,13 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from clbench.config.spec import Resolver, ScenarioLike, StrategyLike, listed
+from clbench.config.spec import Resolver, ScenarioLike, Spec, StrategyLike, listed
 from clbench.config.study import Block, Study, expand, read_study
-from clbench.results import Result
+from clbench.results import Result, read
 from clbench.runs.execution import Execution
 from clbench.runs.job import Job
 from clbench.runs.launch import launch
 from clbench.runs.launch.grid import Outcome
+from clbench.runs.restore import resumed_spec
 from clbench.tools.report.display import outcome_tables, show_outcomes
 from clbench.tools.tune.tuning import Tuning
 from clbench.ui.progress import ConsoleProgress, Progress
@@ -40,6 +41,29 @@ def run(
     """
     spec = Resolver(scenario, strategy).resolve(settings or {}, seed, tasks)
     execution = Execution.choose(out, data_dir, device, engine, threads, keep_model, tensorboard)
+    return _train(spec, execution, quiet)
+
+
+def resume(
+    run: Result | str | Path,
+    *,
+    tasks: int | None = None,
+    scenario: ScenarioLike | None = None,
+    strategy: StrategyLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Result:
+    """Continue or extend a stored run with its own settings, under today's code.
+
+    Python objects that the run had are given again. `options` are those of `run`, such as `device`.
+    """
+    stored = read(run.folder if isinstance(run, Result) else Path(run).expanduser())
+    spec = resumed_spec(stored, tasks, settings, scenario, strategy)
+    return _train(spec, Execution.choose(**options), quiet)
+
+
+def _train(spec: Spec, execution: Execution, quiet: bool) -> Result:
     job = Job(spec, execution)
     if not job.stored():
         job.rehearse()

@@ -36,13 +36,13 @@ def cluster():
 
 
 class Expires(clbench.Strategy):
-    """Notes each task that it learns. Its worker is killed in the task that WALLTIME names."""
+    """Notes each task that it learns. Its worker is killed in the task that its folder names."""
 
     def consolidate(self, run, phase, trace):
-        if "WALLTIME" in os.environ and not run.rehearsal:
+        if (node := re.fullmatch(r"node(\d+)", Path.cwd().name)) and not run.rehearsal:
             print("learned", run.visit + 1, flush=True)
             time.sleep(0.5)  # A task this long is worth a checkpoint.
-            if run.visit + 1 == int(os.environ["WALLTIME"]):
+            if run.visit + 1 == int(node[1]):
                 os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -52,7 +52,7 @@ def work_until(task, cluster):
     command += ["--nthreads", "1", "--no-nanny", "--host", "127.0.0.1", "--no-dashboard"]
     command += ["--dashboard-address", "127.0.0.1:0"]
     (folder := Path(f"node{task}").resolve()).mkdir()
-    env = os.environ | {"WALLTIME": str(task), "TMPDIR": str(folder)}
+    env = os.environ | {"TMPDIR": str(folder)}
     ended = subprocess.run(
         command, cwd=folder, env=env, capture_output=True, text=True, timeout=200
     )

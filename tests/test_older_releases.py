@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
+from support import REPOSITORY
 
 import clbench
-from clbench.runs.execution import Execution
-from clbench.runs.learner import Watcher
-from clbench.runs.restore import restore, spec_of
+from clbench.config.stored import completed
+from clbench.core.numerics import NUMERICS
 
 STORED = Path(__file__).parent / "stored"
 RUNS = sorted(path.parent.name for path in STORED.glob("0.4.1/*/run.json"))
@@ -33,7 +33,38 @@ def test_a_kept_model_gives_the_same_logits(name):
         torch.testing.assert_close(model(probes[f"{name} inputs"], task), probes[f"{name} {task}"])
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if "Naive" not in name])
-def test_a_stopped_run_continues(name):
-    result = clbench.load(name)
-    restore(result, Execution.choose(device="cpu"), spec_of(result)).learner.learn(Watcher())
+@pytest.mark.parametrize("name", RUNS)
+def test_a_stopped_run_continues_and_its_record_says_so(cli, name):
+    if "Naive" in name:
+        pytest.importorskip("avalanche")
+    before = clbench.load(name)
+    rows = before.matrix.to_numpy()
+    ended = cli(f"run --resume {name} --tasks 3 --device cpu")
+    assert ended.code == 0, ended.err
+    after = clbench.load(name)
+    if not before.record["resumable"]:  # It starts again beside the old one, which stays.
+        assert after.record == before.record
+        assert [run.visits for run in clbench.load_all(".") if run.numerics > 1] == [3]
+        return
+    assert "resuming after task 2" in ended.err
+    assert (after.visits, after.numerics) == (3, NUMERICS)
+    assert after.config == completed(before).config
+    assert after.record["resumed"] == [
+        {"after_task": 2, "numerics": 1, "sources": before.record["sources"]}
+    ]
+    assert after.record["timing"]["steps"] < 2 * before.record["timing"]["steps"]
+    assert (after.matrix.to_numpy()[[0, 1], [0, 1]] == rows[[0, 1], [0, 1]]).all()
+
+
+def test_results_are_listed_reported_and_verified(cli):
+    listed = cli("runs . --outdated").out
+    assert all(name in listed for name in RUNS)
+    assert "progress-compress" in cli("report .").out
+    verified = cli(f"verify --from {REPOSITORY / 'results/reference'} --scenario split-mnist")
+    assert "agem" in verified.out, verified.err
+
+
+def test_another_runs_checkpoint_is_refused(cli):
+    (mine,), (other,) = (Path().glob(f"pdigits20_{name}_seed*") for name in ("ewc", "xdg"))
+    shutil.copy(other / "checkpoint.safetensors", mine)
+    assert "belongs to another run" in cli(f"run --resume {mine} --device cpu").err

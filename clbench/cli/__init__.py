@@ -14,6 +14,7 @@ from clbench.cli.check import check
 from clbench.cli.list import list_plugins
 from clbench.cli.report import report
 from clbench.cli.run import run
+from clbench.cli.runs import runs
 from clbench.cli.tune import tune
 from clbench.cli.verify import verify
 from clbench.errors import ClbenchError
@@ -31,7 +32,7 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command("list")(list_plugins)
-for command in (report, tune, verify, check, analyze):
+for command in (runs, report, tune, verify, check, analyze):
     app.command()(command)
 
 

@@ -14,9 +14,7 @@ def analyze(
     ],
     out: Annotated[Path, Option(help="For the figures and CSV files.")] = Path("results/analysis"),
     weights: Annotated[int, Option(min=3, help="How many output weights to perturb.")] = 1000,
-    modules: Annotated[
-        list[str] | None, Option("--import", help="The module of a run's module:Class plugin.")
-    ] = None,
+    modules: options.Imports = None,
     device: options.Device = "auto",
     data_dir: options.DataDir = None,
 ) -> None:

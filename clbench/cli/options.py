@@ -29,6 +29,10 @@ Threads = Annotated[int | None, Option(min=1, help="CPU threads per run; by defa
 Jobs = Annotated[
     int | None, Option(min=1, help="Runs at a time; by default one per CPU core, or one on a GPU.")
 ]
+Imports = Annotated[
+    list[str] | None,
+    Option("--import", metavar="MODULE", help="The module of a stored run's module:Class plugin."),
+]
 Out = Annotated[Path, Option(help="Each run gets a folder below this one.")]
 
 

@@ -16,6 +16,11 @@ def run(
     strategy: Annotated[list[str] | None, Option(help="Names joined by +. Repeat it.")] = None,
     seed: Annotated[int | None, Option(min=0, help="One seed; 0 by default.")] = None,
     seeds: Annotated[int | None, Option(min=1, metavar="K", help="Seeds 0 to K-1.")] = None,
+    resume: Annotated[
+        list[Path] | None,
+        Option(metavar="FOLDER", help="Continue or extend the runs there, under today's code."),
+    ] = None,
+    modules: options.Imports = None,
     tasks: options.Tasks = None,
     settings: options.Settings = None,
     device: options.Device = "auto",
@@ -40,23 +45,34 @@ def run(
     """Train each strategy on each scenario. Finished runs are reused, and broken ones resume."""
     if seed is not None and seeds is not None:
         raise ClbenchError("Give --seed or --seeds, not both.")
-    if not studies and not (scenario and strategy):
+    if resume and (studies or scenario or strategy or seed is not None or seeds):
+        raise ClbenchError("--resume takes the scenario, strategy and seed from the stored run.")
+    if not resume and not studies and not (scenario and strategy):
         raise ClbenchError("Give --scenario and --strategy, or a study file. See `clbench list`.")
     given = options.parse_settings(settings)
     require_runs(seeds or 1)
 
     with options.quick_imports():
-        from clbench.config import study
+        from clbench.config import plugins, study
 
-    block = study.Block(
-        scenarios=scenario or [],
-        strategies=strategy or [],
-        seeds=seeds if seed is None else [seed],
-        tasks=tasks,
-        set=dict(given),
-    )
-    from_files = [spec for path in studies or () for spec in study.read_study(path, block)]
-    specs = study.distinct(from_files) or study.expand(study.Study(), block)
+    for module in modules or ():
+        plugins.import_module(module)
+    if resume:
+        from clbench.results import load_all
+        from clbench.runs.restore import resumed_spec
+
+        stored = {run.folder.resolve(): run for folder in resume for run in load_all(folder)}
+        specs = [resumed_spec(run, tasks, given) for run in stored.values()]
+    else:
+        block = study.Block(
+            scenarios=scenario or [],
+            strategies=strategy or [],
+            seeds=seeds if seed is None else [seed],
+            tasks=tasks,
+            set=dict(given),
+        )
+        from_files = [spec for path in studies or () for spec in study.read_study(path, block)]
+        specs = study.distinct(from_files) or study.expand(study.Study(), block)
 
     with options.quick_imports():
         from clbench.runs.execution import Execution

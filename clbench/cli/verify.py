@@ -49,7 +49,7 @@ def verify(
     tier = tier or ("full" if stored else None if drift else "ci")
     given = options.parse_settings(settings)
 
-    from clbench.core.source import harness_digest
+    from clbench.config.identity.contents import harness_digest
     from clbench.files import write_atomically
     from clbench.tools.stored_runs import gather
     from clbench.tools.verify import output

@@ -119,10 +119,14 @@ def name_of(kind: Kind, plugin: type) -> str:
     return next((name for name, ps in registered(kind).items() if ps[0].value == path), path)
 
 
-def import_module(module_name: str) -> Any:
-    # A console script, unlike `python -m`, doesn't look in the working folder.
+def look_in_working_folder() -> None:
+    """A console script, unlike `python -m`, doesn't look there for modules."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
+
+
+def import_module(module_name: str) -> Any:
+    look_in_working_folder()
     if module_name.endswith(".py") or "/" in module_name or not module_name.strip("."):
         raise ClbenchError(f"{module_name!r} isn't a module name. For my.py, write my:Class.")
     try:

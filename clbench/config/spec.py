@@ -2,12 +2,15 @@
 
 import copy
 import json
+import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from clbench.config import plugins
 from clbench.config.card import Tuned, card_of, components
+from clbench.config.identity import Sources, recorded
 from clbench.core import settings
 from clbench.core.scenario import Scenario
 from clbench.core.strategy import Strategy
@@ -16,7 +19,7 @@ from clbench.errors import ClbenchError, Refused, unknown
 ScenarioLike = str | Scenario | type[Scenario]
 StrategyLike = str | Strategy | type[Strategy] | Sequence[str | Strategy | type[Strategy]]
 
-_USERS_OWN = "set by the user"
+USERS_OWN = "set by the user"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Spec:
     tasks: int | None = None
     tuning: str | None = None
     """Where this very combination's strengths come from, under this protocol; None if untuned."""
+    folder: Path | None = None
+    """A stored run that this one continues, whatever its identity."""
+    token: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
+    """Stands in the identity for whatever can't be digested, so that such a run is never reused."""
 
     @property
     def strategy_name(self) -> str:
@@ -52,14 +59,14 @@ class Spec:
     def tuning_on(self, stream_length: int) -> str | None:
         """Shipped strengths are tuned for the whole stream, and a part of it may want others."""
         shortened = self.tasks is not None and self.tasks < stream_length
-        return None if shortened and self.tuning != _USERS_OWN else self.tuning
+        return None if shortened and self.tuning != USERS_OWN else self.tuning
 
     def config(self, only: str | None = None) -> dict[str, Any]:
         """Return settings under their `--set` names: all, or the "identity" or "protocol" ones."""
         return {
             prefix + name: value
             for prefix, plugin in self._parts().items()
-            for name, value in settings.recorded(plugin).items()
+            for name, value in recorded(plugin).items()
             if only is None or getattr(settings.options(plugin)[name], only)
         }
 
@@ -79,6 +86,13 @@ class Spec:
             for key, value in self.config("identity").items()
             if key not in neutrals or neutrals[key] != value
         }
+
+    def sources(self) -> Sources:
+        found = Sources()
+        labels = ["scenario", *sorted(self.strategies)]
+        for label, (prefix, plugin) in zip(labels, self._parts().items(), strict=True):
+            found.add(label, prefix, plugin)
+        return found
 
     def grids(self) -> dict[str, tuple[Any, ...]]:
         """Return the values worth trying for each strength."""
@@ -164,7 +178,7 @@ class Resolver:
         changed = {key for key in bearing if chosen[key] != usual.get(key)}
         if exact and exact[-1].source and not changed:
             return exact[-1].source
-        return _USERS_OWN if any(declared[key].grid for key in {*changed, *asked}) else None
+        return USERS_OWN if any(declared[key].grid for key in {*changed, *asked}) else None
 
     def validated(self, given: Mapping[str, Any]) -> dict[str, Any]:
         found = {}

@@ -1,12 +1,16 @@
 """Read a stored run's settings in today's terms."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from clbench.config import plugins
 from clbench.config.card import components
-from clbench.config.spec import prefix_of
+from clbench.config.identity import Sources
+from clbench.config.spec import Spec, prefix_of
 from clbench.core import settings
+from clbench.core.numerics import NUMERICS
 from clbench.errors import ClbenchError
 from clbench.results import Result
 
@@ -20,11 +24,15 @@ def installed(kind: plugins.Kind, name: str) -> type | None:
     return None
 
 
-def completed(result: Result) -> Result:
-    """Give a run the settings that were added after it, at the neutral values that it had."""
+def completed(result: Result, parts: Mapping[str, Any] | None = None) -> Result:
+    """Give a run the settings that were added after it, at the neutral values that it had.
+
+    `parts` are its plugins by their settings' prefix, if they are already at hand.
+    """
     config, protocol = result.config, set(result.record["protocol"])
-    parts = {"": installed("scenario", result.scenario)}
-    parts |= {f"{prefix_of(n)}.": installed("strategy", n) for n in components(result.strategy)}
+    parts = parts or {"": installed("scenario", result.scenario)} | {
+        f"{prefix_of(name)}.": installed("strategy", name) for name in components(result.strategy)
+    }
     unhashed = set(result.record.get("unhashed", ()))
     for prefix, plugin in parts.items():
         for name, value in settings.neutrals(plugin).items() if plugin else ():
@@ -36,3 +44,35 @@ def completed(result: Result) -> Result:
         return result
     added = {"config": config, "protocol": sorted(protocol), "unhashed": sorted(unhashed)}
     return replace(result, record=result.record | added)
+
+
+def changed_settings(result: Result, config: Mapping[str, Any]) -> list[str]:
+    """Say where a stored run's settings differ from these."""
+    stored = (result if config.keys() <= result.config.keys() else completed(result)).config
+    return [
+        f"{key} was {stored[key]}" if key in stored else f"it had no {key}"
+        for key, value in config.items()
+        if key not in stored or stored[key] != value
+    ]
+
+
+def changed_code(result: Result, spec: Spec, sources: Sources) -> list[str]:
+    """Say what else would give a stored run another identity today."""
+    if result.numerics != NUMERICS:
+        return [f"another version of clbench made it (numerics {result.numerics}, now {NUMERICS})"]
+    code, behind = result.record["sources"], result.record.get("setting_sources", {})
+    found = [
+        f"the code of {spec.scenario_name if name == 'scenario' else name} has changed, or "
+        "something that it refers to"
+        for name, digest in sources.code.items()
+        if code.get(name) != digest
+    ]
+    keys = behind.keys() | sources.of_settings.keys()
+    if changed := sorted(key for key in keys if behind.get(key) != sources.of_settings.get(key)):
+        then, now = result.config, spec.config()
+        found += [
+            f"the file or code behind {key} has changed"
+            for key in changed
+            if then.get(key) == now.get(key)
+        ]
+    return found + [f"{name} can't be digested" for name in sources.undigested]

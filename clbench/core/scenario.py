@@ -11,7 +11,6 @@ from torch import nn
 from clbench.core.optimizers import SGD, Adam, Optimizer, RMSProp
 from clbench.core.phase import Phase
 from clbench.core.settings import option
-from clbench.core.source import Plugin
 from clbench.core.streams import Streams
 from clbench.core.task import Task
 
@@ -38,7 +37,7 @@ class Curriculum:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scenario(Plugin, ABC):
+class Scenario(ABC):
     """Subclass it as a frozen dataclass. Its fields are its settings, and default to the paper's.
 
     To change only an inherited default, repeat the field with a plain value: its help and its

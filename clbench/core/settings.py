@@ -4,14 +4,11 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import pydantic
-from pydantic_core import PydanticSerializationError, to_jsonable_python
-from torch import nn
+from pydantic_core import to_jsonable_python
 
-from clbench.core.source import module_digest
 from clbench.errors import ClbenchError
 from clbench.limits import LARGEST_COUNT
 
@@ -95,6 +92,17 @@ def neutrals(plugin: Any) -> dict[str, Any]:
     }
 
 
+def in_use(plugin: Any) -> tuple[str, ...]:
+    """Return the settings of a plugin instance that have left their neutral values."""
+    return tuple(
+        name
+        for name, declared in options(plugin).items()
+        if declared.neutral is not _NO_NEUTRAL
+        and declared.identity
+        and getattr(plugin, name) != validate(type(plugin), name, declared.neutral, name)
+    )
+
+
 def values(plugin: Any) -> dict[str, Any]:
     """Return the value of each setting of a plugin instance."""
     return {name: getattr(plugin, name) for name in options(plugin)}
@@ -127,21 +135,3 @@ def validate(plugin: type, name: str, value: Any, label: str) -> Any:
         return adapter.validate_python(value)
     except pydantic.ValidationError as error:
         raise ClbenchError(f"Bad value {label}={value}: {error.errors()[0]['msg']}.") from None
-
-
-def recorded(plugin: Any) -> dict[str, Any]:
-    """Return the settings as `run.json` holds them."""
-    found, declared = {}, options(plugin)
-    for name, value in values(plugin).items():
-        if not declared[name].identity and not isinstance(value, str | int | Path | None):
-            value = "<Python objects>"  # Data sets, which serialising might read through.
-        try:
-            found[name] = (
-                module_digest(value) if isinstance(value, nn.Module) else to_jsonable_python(value)
-            )
-        except PydanticSerializationError:
-            raise ClbenchError(
-                f"{type(plugin).__name__}.{name} holds a {type(value).__name__}, which can't be "
-                "recorded. Use plain values, or declare the field with clbench.state."
-            ) from None
-    return found

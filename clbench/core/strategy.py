@@ -8,13 +8,12 @@ from torch import nn
 
 from clbench.core.phase import Phase, Trace
 from clbench.core.run import Run
-from clbench.core.source import Plugin
 from clbench.core.task import Task
 from clbench.core.terms import Term
 
 
 @dataclass
-class Strategy(Plugin):
+class Strategy:
     """Subclass it as a dataclass, and override the hooks that the method needs.
 
     `setup`, `terms` and `consolidate` are shared among the strategies of a combination. `network`

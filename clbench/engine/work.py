@@ -83,4 +83,3 @@ class Work:
 
 Coroutine = Generator[Work, Trace, T]
 """Code that yields each phase to be trained, so that several runs can be trained together."""
-Course = Generator[Work, Trace, T]

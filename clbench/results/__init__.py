@@ -21,7 +21,14 @@ from clbench.results.matrices import as_text as as_text
 from clbench.results.metrics import curve_area, metrics
 from clbench.results.schema import FORMAT
 
-_WAY_OUT = "Restore it from a copy, or delete it and the run's command makes it again."
+
+class Damaged(ClbenchError):
+    """A file of a run isn't as clbench wrote it."""
+
+    @classmethod
+    def file(cls, path: Path, problem: object) -> "Damaged":
+        way_out = "Restore it from a copy, or delete it and the run's command makes it again."
+        return cls(f"{path} is damaged: {problem}. {way_out}")
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,6 +91,12 @@ class Result:
         """Whether the matrix holds fractions, which tables show as percentages."""
         return bool(self.record["measures"][0].endswith("accuracy"))
 
+    @property
+    def files(self) -> list[Path]:
+        """Its matrices' files."""
+        measures = self.record["measures"]
+        return [self.folder / matrix_file(measures, name) for name in measures]
+
     @cached_property
     def matrix(self) -> pd.DataFrame:
         """The score on each task (columns) after each finished task (rows, from 1)."""
@@ -107,7 +120,7 @@ class Result:
         except OSError as error:
             raise ClbenchError(f"Can't read {path}: {error.strerror}.") from None
         except (ValueError, csv.Error) as error:
-            raise ClbenchError(f"{path} is damaged: {error}. {_WAY_OUT}") from None
+            raise Damaged.file(path, error) from None
         return cells
 
     def _matches(self, name: str, cells: Cells) -> bool:
@@ -188,13 +201,13 @@ def read(folder: Path) -> Result:
     except OSError as error:
         raise ClbenchError(f"Can't read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
-        raise ClbenchError(f"{path} is damaged: {error}. {_WAY_OUT}") from None
+        raise Damaged.file(path, error) from None
     if not isinstance(record, dict) or not isinstance(record.get("format"), int):
         raise ClbenchError(f"{path} isn't a clbench result. Move it away.")
     if record["format"] > FORMAT:
         raise ClbenchError(f"{path} is from a newer clbench. Upgrade to read it.")
     if problem := schema.problem(record):
-        raise ClbenchError(f"{path} is damaged: {problem}. {_WAY_OUT}")
+        raise Damaged.file(path, problem)
     return Result(folder, record)
 
 

@@ -37,8 +37,6 @@ class Resumption(TypedDict):
     """What a run was made by, up to a task after which other code went on with it."""
 
     after_task: Count
-    date: str
-    hash: str
     numerics: int
     sources: dict[str, str]
 
@@ -71,6 +69,7 @@ class Record(TypedDict):
     data: str
     numerics: NotRequired[int]
     sources: dict[str, str]
+    setting_sources: NotRequired[dict[str, str]]
     undigested: NotRequired[list[str]]
     commits: NotRequired[dict[str, Commit]]
     resumed: NotRequired[list[Resumption]]

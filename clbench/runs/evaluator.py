@@ -21,8 +21,8 @@ _STEPS_BETWEEN_LOGS = 20
 
 
 class Evaluator(Watcher):
-    def __init__(self, learner: Learner, progress: Progress, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, learner: Learner, progress: Progress, folder: Path, hash: str = "") -> None:
+        self.folder, self.hash = folder, hash
         self.learner, self.run, self.progress = learner, learner.run, progress
         self.untrained = copy.deepcopy(self.run.model)
         self.history = History()
@@ -105,7 +105,8 @@ class Evaluator(Watcher):
         every = self.run.scenario.checkpoint_every
         if not every or not all(s.resumable for s in self.learner.strategies.values()):
             return None
-        return PhaseFile(self.folder, self.run.visit, phase_number, every, self.history.curves)
+        place = self.folder, self.hash, self.run.visit, phase_number
+        return PhaseFile(*place, every, self.history.curves)
 
     def waited(self, seconds: float) -> None:
         self.history.timing["train_seconds"] -= seconds

@@ -1,21 +1,25 @@
 """What a run has measured so far. It is checkpointed with the learner."""
 
 import time
+from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 Scores = dict[str, float]
 
 
 @dataclass
 class History:
-    rows: list[dict[str, list[float | None]]] = field(default_factory=list)
-    """For each visit and each measure, a score per task."""
+    cells: dict[str, "array[float]"] = field(default_factory=dict)
+    """For each measure, the visit, task and score of every scoring, flat and in order. A long
+    stream's matrix is mostly empty, and so costs only what was measured."""
     untrained: dict[str, float] = field(default_factory=dict)
     curves: list[dict[str, Any]] = field(default_factory=list)
     distances: list[float] = field(default_factory=list)
@@ -30,26 +34,44 @@ class History:
     _nested_seconds = 0.0
 
     def note(self, visit: int, task: int, scores: Scores) -> None:
-        if visit == len(self.rows):
-            self.rows.append({})
         for measure, score in scores.items():
-            row = self.rows[visit].setdefault(measure, [])
-            row += [None] * (task + 1 - len(row))
-            row[task] = float(score)
+            self.cells.setdefault(measure, array("d")).extend((visit, task, score))
 
     def keep_only(self, visit: int, task: int) -> None:
-        for row in self.rows[visit].values():
-            row[:] = [score if index == task else None for index, score in enumerate(row)]
+        for measure in self.cells:
+            table = self._table(measure)
+            kept = table[(table[:, 0] != visit) | (table[:, 1] == task)]
+            self.cells[measure] = array("d", kept.tobytes())
+
+    def _table(self, measure: str) -> NDArray[np.float64]:
+        return np.array(self.cells[measure]).reshape(-1, 3)
 
     def matrices(self, order: Sequence[int]) -> dict[str, NDArray[np.float64]]:
         """Return a (visits, tasks) matrix per measure, with NaN where nothing was measured."""
-        shape = len(order), max(order, default=-1) + 1
-        found: dict[str, NDArray[np.float64]] = {}
-        for visit, measures in enumerate(self.rows[: len(order)]):
-            for measure, row in measures.items():
-                cells = np.array(row[: shape[1]], float)
-                found.setdefault(measure, np.full(shape, np.nan))[visit, : len(cells)] = cells
+        shape, found = (len(order), max(order, default=-1) + 1), {}
+        for measure in self.cells if order else ():
+            table = self._table(measure)
+            visits, tasks, scores = table[(table[:, :2] < shape).all(1)].T
+            found[measure] = np.full(shape, np.nan)
+            found[measure][visits.astype(int), tasks.astype(int)] = scores
         return found
+
+    def packed(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Return it as JSON, and each measure's cells."""
+        plain = {own.name: getattr(self, own.name) for own in fields(self)}
+        cells = {measure: torch.from_numpy(self._table(measure)) for measure in self.cells}
+        return plain | {"cells": list(cells)}, cells
+
+    @classmethod
+    def unpacked(cls, plain: dict[str, Any], cells: dict[str, Tensor]) -> Self:
+        history = cls(**{key: value for key, value in plain.items() if key != "rows"})
+        history.cells = {m: array("d", cells[m].numpy().tobytes()) for m in plain.get("cells", ())}
+        for visit, row in enumerate(plain.get("rows", ())):  # As format 1 held the scores.
+            for measure, scores in row.items():
+                for task, score in enumerate(scores):
+                    if score is not None:
+                        history.note(visit, task, {measure: score})
+        return history
 
     @contextmanager
     def timed(self, kind: str) -> Iterator[None]:

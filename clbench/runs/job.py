@@ -1,40 +1,32 @@
 """One run on disk: its identity, and reusing, resuming or starting it."""
 
 import dataclasses
-import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from clbench import results
-from clbench.config.spec import Spec, prefix_of
-from clbench.core.source import source_digest
+from clbench.config.identity.code import running
+from clbench.config.spec import Spec
 from clbench.core.streams import Streams
 from clbench.engine.driver import alone
-from clbench.engine.work import Course
+from clbench.engine.work import Coroutine
 from clbench.errors import ClbenchError, Diverged
-from clbench.files import path_safe
 from clbench.locks import locked
 from clbench.results import Result
 from clbench.runs import checkpoint
 from clbench.runs.demand import Demand, demand_of
 from clbench.runs.evaluator import Evaluator
 from clbench.runs.execution import Execution, cores
-from clbench.runs.history import History
 from clbench.runs.learner import Learner, Watcher
 from clbench.runs.memory import explained_exhaustion
+from clbench.runs.place import Place
 from clbench.runs.record import describe
 from clbench.ui.progress import Progress
 
 LOCK = ".lock"
-
-
-def folder_stem(spec: Spec) -> str:
-    """Return a run's folder name without its hash, which takes the data to work out."""
-    strategies = "+".join(sorted(map(prefix_of, spec.strategies)))
-    return f"{path_safe(prefix_of(spec.scenario_name))}_{path_safe(strategies)}_seed{spec.seed}"
 
 
 class Job:
@@ -42,31 +34,53 @@ class Job:
 
     def __init__(self, spec: Spec, execution: Execution) -> None:
         self.spec, self.execution = spec, execution
-        streams = Streams(spec.seed, execution.device)
-        with streams.globally("curriculum"), explained_exhaustion(spec.label):
+        streams, sources = Streams(spec.seed, execution.device), spec.sources()
+        with streams.globally("curriculum"), self._plugins_at_work():
             self.curriculum = spec.scenario.curriculum(streams, execution.data_dir)
         available = len(self.curriculum.order)
         self.visits = min(spec.tasks or available, available)
         self.resumable = all(strategy.resumable for strategy in spec.strategies.values())
-        self.sources = {"scenario": source_digest(type(spec.scenario))} | {
-            name: source_digest(type(spec.strategies[name])) for name in sorted(spec.strategies)
-        }
-        identity = [spec.scenario_name, spec.seed, spec.identifying(), self.sources]
-        text = json.dumps([*identity, self.curriculum.fingerprint], sort_keys=True)
-        self.hash = hashlib.sha256(text.encode()).hexdigest()[:12]
-        self.folder = execution.out / f"{folder_stem(spec)}_{self.hash}"
+        data, out = (
+            self.curriculum.fingerprint,
+            spec.folder.parent if spec.folder else execution.out,
+        )
+        self.place = afresh = Place(spec, sources, data, out)
+        if spec.folder:
+            self.place = afresh.taking_over(results.read(spec.folder))
+            retrains = not checkpoint.exists_in(spec.folder) and not self.stored()
+            if retrains and (self.place.changes or self.place.resumed):
+                self.place = afresh  # Training it again in place would lose what other code made.
+
+    @property
+    def folder(self) -> Path:
+        return self.place.folder
+
+    @property
+    def hash(self) -> str:
+        return self.place.hash
+
+    @contextmanager
+    def _plugins_at_work(self) -> Iterator[None]:
+        plugins = [self.spec.scenario, *self.spec.strategies.values()]
+        with running(plugins), explained_exhaustion(self.spec.label):
+            yield
 
     def begun(self) -> Result | None:
         """Return whatever the folder holds."""
-        return results.read(self.folder) if (self.folder / "run.json").exists() else None
+        if not (path := self.folder / "run.json").exists():
+            return None
+        if (result := results.read(self.folder)).record["hash"] != self.hash:
+            raise results.Damaged.file(path, "it is another run's")
+        return result
 
     def stored(self) -> Result | None:
         """Return the result if the folder already holds all that was asked for."""
         result = self.begun()
-        if not result or result.visits < self.visits or not (self.folder / "matrix.csv").exists():
+        if not result or result.visits < self.visits or not all(map(Path.exists, result.files)):
             return None
         if result.visits == self.visits and not result.complete:
             return None
+        result.check()
         shorter = result.first(self.visits)
         kept = self.folder / checkpoint.model_name(self.visits)
         if self.execution.keep_model and not kept.exists():
@@ -84,7 +98,7 @@ class Job:
 
     def rehearse(self) -> Learner:
         """Try a few steps and a checkpoint on a throwaway learner, so that faults show at once."""
-        with explained_exhaustion(self.spec.label):
+        with self._plugins_at_work():
             learner = Learner(self.spec, self.curriculum, self.execution, rehearsal=True)
             self.demand = demand_of(learner)
             if not any(strategy.overrides("learn") for strategy in learner.strategies.values()):
@@ -99,7 +113,8 @@ class Job:
 
     @cached_property
     def demand(self) -> Demand:
-        return demand_of(Learner(self.spec, self.curriculum, self.execution, rehearsal=True))
+        with self._plugins_at_work():
+            return demand_of(Learner(self.spec, self.curriculum, self.execution, rehearsal=True))
 
     def threads_so_far(self) -> int | None:
         """A run that has begun keeps its threads, because they can change its rounding."""
@@ -114,72 +129,86 @@ class Job:
         with dataclasses.replace(self.execution, threads=self.threads_alone()).applied():
             return alone(self.course(progress))
 
-    def course(self, progress: Progress) -> Course[Result]:
+    def course(self, progress: Progress) -> Coroutine[Result]:
         if result := self.stored():
             progress.message(f"{self.spec.label}: already done, in {self.folder}")
             return result
-        with self.lock(progress), explained_exhaustion(self.spec.label):
+        with self.lock(progress), self._plugins_at_work():
             return self.stored() or (yield from self._training(progress))
 
     def lock(self, progress: Progress) -> AbstractContextManager[None]:
         waiting = f"{self.spec.label}: waiting for another process that runs it"
         return locked(self.folder / LOCK, lambda: progress.message(waiting))
 
-    def _training(self, progress: Progress) -> Course[Result]:
-        evaluator = self._resumed_evaluator(progress)
+    def _training(self, progress: Progress) -> Coroutine[Result]:
+        evaluator = self._resumed_evaluator(self.begun(), progress)
         run = evaluator.run
         # Without a checkpoint, stored rows are trained again. They stay until then.
-        stored_visits = begun.visits if (begun := self.begun()) else 0
+        recorded, finished = begun.visits if (begun := self.begun()) else 0, run.visit
 
         def record_progress() -> None:
-            if run.visit >= stored_visits:
-                self._write(evaluator, "running")
+            nonlocal recorded
+            if finished >= recorded:
+                recorded = self._write(evaluator, finished, "running").visits
 
         def after_visit() -> None:
-            if self.resumable and run.visit < len(run.order):
-                self._save(checkpoint.NAME, evaluator)
-                checkpoint.remove_phase_files(self.folder)
-            if run.visit < self.visits:
-                record_progress()
+            nonlocal finished
+            finished = run.visit
+            if finished == self.visits or self.spec.scenario.checkpoint_every or pace.due():
+                with pace.saving():
+                    if self.resumable and finished < len(run.order):
+                        self._save(checkpoint.NAME, evaluator)
+                        checkpoint.remove_phase_files(self.folder)
+                    if finished < self.visits:
+                        record_progress()
 
         progress.started(self.spec.label, min(run.visit, self.visits), self.visits)
         try:
             record_progress()
-            if run.visit == self.visits:
+            if run.visit >= self.visits:
                 evaluator.score_row(full=True)
-            with self._logging(evaluator):
+            with self._logging(evaluator), checkpoint.Pace() as pace:
                 yield from evaluator.training(self.visits, after_visit)
             if self.execution.keep_model:
                 name = checkpoint.model_name(run.visit)
                 self._save(name, evaluator, displacement=evaluator.displacement)
         except BaseException as error:
-            failed = isinstance(error, Exception)
+            with suppress(Exception):
+                if finished > recorded:
+                    record_progress()
             with suppress(ClbenchError):
-                self._mark("failed" if failed else "interrupted", str(error) if failed else None)
+                self._mark(error)
             raise
         finally:
             progress.stopped()
-        result = self._write(evaluator, "finished" if run.visit == len(run.order) else "stopped")
-        if result.status == "finished":
+        status = "finished" if run.visit == len(run.order) else "stopped"
+        result = self._write(evaluator, run.visit, status)
+        if status == "finished":
             (self.folder / checkpoint.NAME).unlink(missing_ok=True)
             checkpoint.remove_phase_files(self.folder)
         return result.first(self.visits)
 
-    def _resumed_evaluator(self, progress: Progress) -> Evaluator:
-        evaluator = Evaluator(
-            Learner(self.spec, self.curriculum, self.execution), progress, self.folder
-        )
-        if (self.folder / checkpoint.NAME).exists():
-            snapshot, history = checkpoint.read(self.folder / checkpoint.NAME)
-            evaluator.learner.restore(snapshot)
-            evaluator.history = History(**history)
+    def _resumed_evaluator(self, begun: Result | None, progress: Progress) -> Evaluator:
+        learner = Learner(self.spec, self.curriculum, self.execution)
+        evaluator = Evaluator(learner, progress, self.folder, self.hash)
+        if (path := self.folder / checkpoint.NAME).exists():
+            untrained = begun.record["untrained"] if begun else ()
+            snapshot, evaluator.history = checkpoint.read(path, self.hash, untrained)
+            with checkpoint.fitting(path):
+                learner.restore(snapshot)
         if self.execution.describe() not in evaluator.history.executions:
             evaluator.history.executions.append(self.execution.describe())
+        if begun and self.place.changes:
+            # This is on record before today's code writes anything else.
+            self.place = self.place.going_on_from(begun, learner.run.visit)
+            self._write(evaluator, learner.run.visit, "running")
+        for line in self.place.news(begun):
+            progress.message(f"{self.spec.label}: {line}")
         return evaluator
 
     def _save(self, name: str, evaluator: Evaluator, **extra: Any) -> None:
-        history = dataclasses.asdict(evaluator.history)
-        checkpoint.write(self.folder / name, evaluator.learner.save(**extra), history)
+        saved = evaluator.learner.save(**extra)
+        checkpoint.write(self.folder / name, saved, evaluator.history, self.hash)
 
     @contextmanager
     def _logging(self, evaluator: Evaluator) -> Iterator[None]:
@@ -193,13 +222,14 @@ class Job:
             evaluator.log = writer.add_scalar
             yield
 
-    def _mark(self, status: str, error: str | None) -> None:
+    def _mark(self, error: BaseException) -> None:
         """Change only the status: the task under way may be half measured."""
-        record = results.read(self.folder).record
+        record, failed = results.read(self.folder).record, isinstance(error, Exception)
+        ended = {"status": "failed", "error": str(error)} if failed else {"status": "interrupted"}
         if record["status"] == "running":
-            results.write(self.folder, record | {"status": status, "error": error}, {})
+            results.write(self.folder, record | ended, {})
 
-    def _write(self, evaluator: Evaluator, status: str) -> Result:
-        identity = {"hash": self.hash, "data": self.curriculum.fingerprint, "sources": self.sources}
-        identity["departures"] = list(self.curriculum.departures)
-        return results.write(self.folder, *describe(evaluator, status, identity))
+    def _write(self, evaluator: Evaluator, visits: int, status: str) -> Result:
+        own = {"departures": list(self.curriculum.departures), "planned": self.visits}
+        described = describe(evaluator, visits, status, self.place.described() | own)
+        return results.write(self.folder, *described)

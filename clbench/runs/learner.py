@@ -28,7 +28,7 @@ from clbench.engine.step import require_finite
 from clbench.engine.update import OptimizerState
 from clbench.engine.work import Coroutine, Engine, Observer, PhaseCheckpoint, Work
 from clbench.errors import Diverged, Refused
-from clbench.runs import snapshot
+from clbench.runs import snapshot, structure
 from clbench.runs.execution import Execution
 from clbench.runs.memory import require_room
 
@@ -79,6 +79,7 @@ class Learner:
         for name, strategy in self.strategies.items():
             with self._hook(name, "setup"):
                 strategy.setup(self.run)
+        self._as_built = structure.outline(self.run.model)
 
     def _owner(self, hook: str) -> tuple[str, Strategy]:
         owners = [item for item in self.strategies.items() if item[1].overrides(hook)]
@@ -265,7 +266,7 @@ class Learner:
         state["flags"] = snapshot.flags_of(self.run.model)
         memories = {k: v for k, v in self._memories().items() if self.strategies[k].resumable}
         state |= {"optimizers": optimizers, "strategies": memories}
-        return snapshot.take(state | extra, self.run)
+        return snapshot.take(state | extra, self.run, self._as_built)
 
     def restore(self, saved: snapshot.Snapshot) -> dict[str, Any]:
         """Load a snapshot into a learner that has only been set up, and return all that it held."""

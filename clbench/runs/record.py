@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 
 from clbench import results
-from clbench.core.numerics import NUMERICS
 from clbench.results.metrics import NAMES
 from clbench.results.schema import FORMAT
 from clbench.runs.evaluator import Evaluator
 
 
 def describe(
-    evaluator: Evaluator, status: str, identity: dict[str, Any]
+    evaluator: Evaluator, visits: int, status: str, identity: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the record of the finished visits, and their matrix for each measure."""
+    """Return the record of the first `visits`, and their matrix for each measure."""
     spec, history, run = evaluator.learner.spec, evaluator.history, evaluator.run
-    order = list(run.order[: run.visit])
+    order = list(run.order[:visits])
     tasks = run.tasks[: max(order, default=-1) + 1]
     matrices = history.matrices(order) or {"accuracy": np.empty((0, 0))}
-    strategies = spec.strategies.values()
+    strategies, config = spec.strategies.values(), spec.config()
     record: dict[str, Any] = {
         "format": FORMAT,
         "scenario": spec.scenario_name,
@@ -28,12 +27,11 @@ def describe(
         "seed": spec.seed,
         "status": status,
         "date": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        "numerics": NUMERICS,
         "error": None,
         "setting": spec.scenario.setting,
         "metrics": dict.fromkeys(NAMES),
         "timing": dict(history.timing),
-        "config": spec.config(),
+        "config": config,
         "protocol": sorted(spec.config("protocol")),
         "tuning": spec.tuning_on(len(run.order)),
         "uses_task_ids": any(s.needs_task_ids for s in strategies) or any(run.model.heads),
@@ -49,9 +47,9 @@ def describe(
         "tasks": [task.name for task in tasks],
         "order": order,
         "untrained": [history.untrained.get(str(task.index)) for task in tasks],
-        "curves": history.curves,
+        "curves": [curve for curve in history.curves if curve["after_task"] <= visits],
     }
-    if unhashed := spec.config().keys() - spec.config("identity").keys():
+    if unhashed := config.keys() - spec.config("identity").keys():
         record["unhashed"] = sorted(unhashed)
     if history.abandoned:
         record["abandoned"] = history.abandoned

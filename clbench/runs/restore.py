@@ -1,8 +1,8 @@
-"""Rebuild a stored run's learner from the model that it kept."""
+"""Rebuild a stored run: its description, to resume it, and its learner from a kept model."""
 
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,9 @@ from torch import Tensor
 from clbench import results
 from clbench.config import plugins
 from clbench.config.card import components
-from clbench.config.spec import Resolver, ScenarioLike, Spec
-from clbench.config.stored import completed
+from clbench.config.identity.origin import modules_named
+from clbench.config.spec import USERS_OWN, Resolver, ScenarioLike, Spec, StrategyLike
+from clbench.config.stored import changed_settings, completed
 from clbench.core.model import Model
 from clbench.errors import ClbenchError
 from clbench.results import Result
@@ -31,33 +32,71 @@ class Restored:
 
 
 def spec_of(
-    result: Result, scenario: ScenarioLike | None = None, settings: Mapping[str, Any] | None = None
+    result: Result,
+    scenario: ScenarioLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    strategy: StrategyLike | None = None,
+    *,
+    needs_data: bool = True,
 ) -> Spec:
     """Resolve a stored run again. A file never chooses a module to import."""
-    names: list[tuple[plugins.Kind, str]] = [("strategy", n) for n in components(result.strategy)]
-    for kind, name in names if scenario else [("scenario", result.scenario), *names]:
+    names: list[tuple[plugins.Kind, str]] = [] if scenario else [("scenario", result.scenario)]
+    names += [] if strategy else [("strategy", name) for name in components(result.strategy)]
+    for kind, name in names:
         if ":" in name and not plugins.is_trusted(kind, name):
             raise ClbenchError(
                 f"{result.folder} was made by {name}, which isn't installed. If you trust it, "
                 "import its module first; on the command line, give --import."
             )
-    result = completed(result)
-    objects = {k for k, v in result.config.items() if isinstance(v, str) and v.startswith("<")}
-    if scenario is None and (missing := objects - set(settings or ())):
+    resolver = Resolver(scenario or result.scenario, strategy or result.strategy)
+    config = completed(result, resolver.parts).config
+    objects = {k for k, v in config.items() if isinstance(v, str) and v.startswith("<")}
+    stored = {key: value for key, value in config.items() if key not in objects}
+    missing = (
+        objects - set(settings or ()) - set(() if needs_data else result.record.get("unhashed", ()))
+    )
+    if missing := {key for key in missing if not (strategy if "." in key else scenario)}:
         raise ClbenchError(
             f"{result.folder} had Python objects as {min(missing)}. Give them again, in "
             "`settings` or `scenario`."
         )
-    stored = {key: value for key, value in result.config.items() if key not in objects}
-    resolver = Resolver(scenario or result.scenario, result.strategy)
-    spec = resolver.resolve(stored | dict(settings or {}), result.seed, result.visits)
-    for key, value in spec.config("identity").items():
+    for key, value in stored.items():
         # Gymnasium, for one, imports the module in an id such as "module:Name".
-        for text in value if isinstance(value, list) else str(value).split(","):
-            module, colon, _ = str(text).strip().partition(":")
-            if colon and module not in sys.modules and not isinstance(value, dict):
-                raise ClbenchError(f"{result.folder} has {key}={value}. Import {module} first.")
-    return spec
+        for module, _ in (found for text in _texts(value) for found in modules_named(text)):
+            if module not in sys.modules and key not in (settings or ()):
+                raise ClbenchError(
+                    f"{result.folder} has {key}={value}. Import {module} first, if you trust it; "
+                    "on the command line, give --import."
+                )
+    return resolver.resolve(stored | dict(settings or {}), result.seed, result.visits or None)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def resumed_spec(
+    result: Result,
+    tasks: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    scenario: ScenarioLike | None = None,
+    strategy: StrategyLike | None = None,
+) -> Spec:
+    """Describe the rest of a run: as far as it was asked to go or, if it got there, to the end."""
+    spec = spec_of(result, scenario, settings, strategy)
+    plain = {k: v for k, v in spec.config("identity").items() if not str(v).startswith("<")}
+    if changed := changed_settings(result, {k: plain[k] for k in plain.keys() & result.config}):
+        raise ClbenchError(f"A resumed run keeps its settings, and {changed[0]}.")
+    if tasks is not None and tasks < 1:
+        raise ClbenchError("The number of tasks must be at least 1.")
+    planned = None if result.complete else result.record.get("planned")
+    # Every setting was given just now, which doesn't make the strengths the user's own.
+    tuning = result.record["tuning"] if spec.tuning == USERS_OWN else spec.tuning
+    return replace(spec, tasks=tasks or planned, tuning=tuning, folder=result.folder)
 
 
 def restore(result: Result, execution: Execution, spec: Spec) -> Restored:
@@ -68,8 +107,9 @@ def restore(result: Result, execution: Execution, spec: Spec) -> Restored:
     if job.curriculum.fingerprint != result.record["data"]:
         raise ClbenchError(f"{result.folder} was trained on other data than is found now.")
     learner = Learner(job.spec, job.curriculum, execution)
-    snapshot, history = checkpoint.read(path)
-    return Restored(learner, History(**history), learner.restore(snapshot)["displacement"])
+    snapshot, history = checkpoint.read(path, result.record["hash"], result.record["untrained"])
+    with checkpoint.fitting(path):
+        return Restored(learner, history, learner.restore(snapshot)["displacement"])
 
 
 def load_model(

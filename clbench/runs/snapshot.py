@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from clbench.core.run import Run
 from clbench.errors import ClbenchError
-from clbench.runs import classes
+from clbench.runs import classes, structure
 
 _SEQUENCES: dict[str, type] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 
@@ -26,17 +26,21 @@ class Snapshot:
     """They still share memory with what they were taken from."""
 
 
-def take(state: Any, run: Run) -> Snapshot:
+def take(state: Any, run: Run, as_built: structure.Outline | None = None) -> Snapshot:
+    """With the model's outline `as_built`, how its structure has changed since is saved too."""
     packer = _Packer(run)
-    return Snapshot(packer.pack(state, ""), packer.tensors)
+    changes = {} if as_built is None else packer.outline(run.model, as_built)
+    return Snapshot(["with model", changes, packer.pack(state, "")], packer.tensors)
 
 
 def size(state: Any, run: Run) -> int | None:
     """Return the bytes of the tensors and arrays in `state`, or None if part of it is opaque."""
+    packer = _Packer(run, outlines=False)
     try:
-        return sum(tensor.nbytes for tensor in take(state, run).tensors.values())
+        packer.pack(state, "")
     except ClbenchError:
         return None
+    return sum(tensor.nbytes for tensor in packer.tensors.values())
 
 
 def revive(saved: Snapshot, fresh: dict[str, Any], run: Run) -> dict[str, Any]:
@@ -60,13 +64,17 @@ def _shared(run: Run) -> dict[str, Any]:
     """Return the objects that every run rebuilds, so that a reference to one is only a name."""
     found: dict[str, Any] = {"run": run, "scenario": run.scenario, "device": run.device}
     found |= {f"task {task.index}": task for task in run.tasks}
-    found |= {f"module {name}": module for name, module in run.model.named_modules()}
-    return found | {f"parameter {name}": p for name, p in run.model.named_parameters()}
+    return found | _parts(run.model)
+
+
+def _parts(root: nn.Module, prefix: str = "") -> dict[str, Any]:
+    found: dict[str, Any] = {f"{prefix}module {name}": part for name, part in root.named_modules()}
+    return found | {f"{prefix}parameter {name}": p for name, p in root.named_parameters()}
 
 
 class _Packer:
-    def __init__(self, run: Run) -> None:
-        self.device = run.device
+    def __init__(self, run: Run, *, outlines: bool = True) -> None:
+        self.device, self.outlines = run.device, outlines
         self.names = {id(thing): name for name, thing in _shared(run).items()}
         self.tensors: dict[str, Tensor] = {}
 
@@ -74,12 +82,42 @@ class _Packer:
         self.tensors[key := str(len(self.tensors))] = tensor.detach()
         return key
 
+    def outline(self, root: nn.Module, since: structure.Outline) -> structure.Outline:
+        return structure.changes(root, since, self._attribute)
+
+    def _attribute(self, value: Any) -> Any:
+        """Return None for what can't be saved."""
+        names, tensors = len(self.names), len(self.tensors)
+        try:
+            return [self.pack(value, "")]
+        except (ClbenchError, RecursionError):
+            for table, length in (self.names, names), (self.tensors, tensors):
+                while len(table) > length:
+                    table.popitem()
+            return None
+
+    def _loadable(self, value: Any, path: str) -> list[Any]:
+        flags = flags_of(value) if isinstance(value, nn.Module) else []
+        return [
+            "loadable",
+            self.pack(value.state_dict(), path),
+            classes.name_of(value),
+            flags,
+            path,
+        ]
+
+    def _module(self, module: nn.Module, path: str) -> list[Any]:
+        saved, prefix = self._loadable(module, path), f"{len(self.names)} "
+        for name, part in _parts(module, prefix).items():
+            self.names.setdefault(id(part), name)
+        return [*saved, prefix, self.outline(module, {}) if self.outlines else None]
+
     def pack(self, value: Any, path: str) -> Any:
         if id(value) in self.names:
             return ["shared", self.names[id(value)]]
         if type(value) in (type(None), bool, int, float, str):
             return value
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor) and value.layout == torch.strided:
             return [
                 "tensor",
                 self.store(value),
@@ -103,15 +141,17 @@ class _Packer:
             return ["deque", self.pack(list(value), path), value.maxlen]
         if type(value) in _SEQUENCES.values():
             return ["sequence", [self.pack(item, path) for item in value], type(value).__name__]
+        if isinstance(value, range):
+            return ["range", value.start, value.stop, value.step]
+        if isinstance(value, torch.Size):
+            return ["size", list(value)]
+        if isinstance(value, nn.Module):
+            return self._module(value, path)
+        if isinstance(value, torch.optim.Optimizer):
+            groups = [[self.names.get(id(p)) for p in own["params"]] for own in value.param_groups]
+            return ["optimizer", self._loadable(value, path), groups]
         if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
-            flags = flags_of(value) if isinstance(value, nn.Module) else []
-            return [
-                "loadable",
-                self.pack(value.state_dict(), path),
-                classes.name_of(value),
-                flags,
-                path,
-            ]
+            return self._loadable(value, path)
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
             return ["dataclass", self.pack(fields, path), classes.name_of(value), path]
@@ -124,6 +164,9 @@ class _Unpacker:
 
     def unpack(self, tree: Any, fresh: Any) -> Any:
         match tree:
+            case ["with model", changes, state]:
+                self._rebuild(self.run.model, changes, "", "the model")
+                return self.unpack(state, fresh)
             case ["shared", name]:
                 return self.shared[name]
             case ["tensor", key, on_host, requires_grad]:
@@ -147,8 +190,17 @@ class _Unpacker:
             case ["sequence", items, kind]:
                 known = dict(enumerate(fresh)) if isinstance(fresh, list | tuple) else {}
                 return _SEQUENCES[kind](self.unpack(v, known.get(i)) for i, v in enumerate(items))
-            case ["loadable", state, kind, flags, path]:
-                return self._loadable(self.unpack(state, None), kind, flags, path, fresh)
+            case ["range", *bounds]:
+                return range(*bounds)
+            case ["size", sides]:
+                return torch.Size(sides)
+            case ["optimizer", state, groups]:
+                if isinstance(fresh, torch.optim.Optimizer) and all(map(all, groups)):
+                    # It may have been given more parameters since `setup`.
+                    fresh.param_groups = [{"params": [self.shared[n] for n in g]} for g in groups]
+                return self.unpack(state, fresh)
+            case ["loadable", state, kind, flags, path, *built]:
+                return self._loadable(self.unpack(state, None), kind, flags, path, fresh, *built)
             case ["dataclass", fields, kind, path]:
                 return self._dataclass(fields, kind, path, fresh)
         return tree
@@ -171,9 +223,18 @@ class _Unpacker:
             result[key] = self.unpack(value, fresh.get(key))
         return result
 
-    def _loadable(self, state: Any, kind: str, flags: Any, path: str, fresh: Any) -> Any:
+    def _loadable(
+        self,
+        state: Any,
+        kind: str,
+        flags: Any,
+        path: str,
+        fresh: Any,
+        prefix: str = "",
+        outline: structure.Outline | None = None,
+    ) -> Any:
         if not classes.is_a(fresh, kind) or any(fresh is thing for thing in self.shared.values()):
-            # A module made after `setup`, such as a teacher, must be a copy of part of the model.
+            # A module made after `setup`, such as a teacher, is most often a copy of the model.
             shapes = {name: getattr(tensor, "shape", None) for name, tensor in state.items()}
             twins = (
                 module
@@ -181,12 +242,26 @@ class _Unpacker:
                 if classes.is_a(module, kind)
                 and shapes == {name: t.shape for name, t in module.state_dict().items()}
             )
-            if (fresh := copy.deepcopy(next(twins, None))) is None:
-                raise _unsavable(path, "is neither made in setup nor a copy of the model")
+            fresh = copy.deepcopy(next(twins, None))
+        if outline:
+            fresh = self._rebuild(fresh, outline, prefix, path)
+        if fresh is None:
+            raise _unsavable(path, "isn't made in setup")
         fresh.load_state_dict(state)
         if flags:
             set_flags(fresh, flags)
         return fresh
+
+    def _rebuild(
+        self, root: nn.Module | None, outline: structure.Outline, prefix: str, path: str
+    ) -> nn.Module:
+        try:
+            builder = structure.Builder(root, outline, self.run.model, self.run.device)
+            self.shared |= _parts(builder.root, prefix)
+            builder.set_attributes(self.unpack)
+        except structure.Unbuildable as problem:
+            raise _unsavable(path, str(problem)) from None
+        return builder.root
 
     def _dataclass(self, fields: Any, kind: str, path: str, fresh: Any) -> Any:
         found = type(fresh) if classes.is_a(fresh, kind) else classes.find(kind)

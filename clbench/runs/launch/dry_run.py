@@ -6,14 +6,15 @@ from clbench.config.spec import Spec
 from clbench.core.data import without_downloads
 from clbench.errors import MissingData
 from clbench.runs.execution import Execution
-from clbench.runs.job import Job, folder_stem
+from clbench.runs.job import Job
 from clbench.runs.launch.preflight import stored_stems
+from clbench.runs.place import folder_stem
 
 
 def states(specs: Sequence[Spec], execution: Execution) -> Iterator[str]:
     stems = stored_stems(execution)
     for spec in specs:
-        yield _state(spec, execution) if folder_stem(spec) in stems else "to do"
+        yield _state(spec, execution) if spec.folder or folder_stem(spec) in stems else "to do"
 
 
 def _state(spec: Spec, execution: Execution) -> str:

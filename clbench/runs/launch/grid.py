@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from clbench.config.spec import Spec
 from clbench.engine.driver import together
-from clbench.engine.work import Course
+from clbench.engine.work import Coroutine
 from clbench.errors import ClbenchError
 from clbench.results import Result
 from clbench.runs.execution import Execution
@@ -31,7 +31,7 @@ def attempt(
     """Run one run, or several as a stack."""
     execution, data = replace(execution, stacked=len(specs) > 1), SharedData()
 
-    def course(spec: Spec) -> Course[Result]:
+    def course(spec: Spec) -> Coroutine[Result]:
         job = Job(spec, execution)
         if execution.stacked:
             data.adopt(job.curriculum.tasks)

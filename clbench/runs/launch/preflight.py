@@ -8,7 +8,8 @@ from clbench.errors import ClbenchError
 from clbench.results import Result
 from clbench.runs.demand import Demand
 from clbench.runs.execution import Execution
-from clbench.runs.job import Job, folder_stem
+from clbench.runs.job import Job
+from clbench.runs.place import folder_stem
 
 
 @dataclass
@@ -28,7 +29,7 @@ def preflight(specs: Sequence[Spec], execution: Execution) -> Survey:
     for number, spec in enumerate(specs):
         key = spec.key
         try:
-            if key not in demands or folder_stem(spec) in stems:
+            if key not in demands or spec.folder or folder_stem(spec) in stems:
                 job = Job(spec, execution)
                 if result := job.stored():
                     survey.done[number] = result

@@ -128,13 +128,15 @@ class _Reporter(ConsoleProgress):
 def work(spec: Spec, choices: dict[str, Any], name: str, channel: str, number: int) -> str | None:
     """Train the run whose folder has this `name` at the caller's, and return its error, if any."""
     with _one_run_at_a_time, tempfile.TemporaryDirectory(prefix="clbench-") as scratch:
-        job = Job(spec, replace(Execution.choose(**choices), out=Path(scratch)))
-        if job.folder.name != name:
-            return "the worker has other plugin code or other data than this machine"
-        reporter = _Reporter(channel, number, Mirror(job.folder))
+        folder = Path(scratch, name)
+        spec = replace(spec, folder=folder if spec.folder and spec.folder.name == name else None)
+        reporter = _Reporter(channel, number, Mirror(folder))
         try:
             if reporter.ended.is_set() or not reporter.fetch():
                 return BUSY
+            job = Job(spec, replace(Execution.choose(**choices), out=Path(scratch)))
+            if job.folder != folder:
+                return "the worker has other plugin code or other data than this machine"
             execution = replace(job.execution, threads=job.threads_alone())
             del job  # Its data would be held twice.
             (outcome,) = attempt([spec], execution, lambda: reporter)
