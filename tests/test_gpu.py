@@ -106,8 +106,8 @@ def test_tritons_kernels_compile_for_sm_90(triton_kernels):
         asm = compiled(kernels.update_kernel, types, dict.fromkeys(absent) | {"BLOCK": 1024})
         assert ".target sm_90" in asm["ptx"]
         assert ("sqrt" in asm["ptx"]) == ("v" not in absent)
-    types = {"keys": "*i64", "units": "*i64", "size": "i32", "width": "i32"}
-    constants = {"LAYER": plain.GOLDEN, "THRESHOLD": 2**31, "SCALE": 2.0, "RECTIFY": True}
+    types = {"keys": "*i64", "units": "*i64", "size": "i32", "width": "i32", "layer": "i64"}
+    constants = {"THRESHOLD": 2**31, "SCALE": 2.0, "RECTIFY": True}
     assert compiled(kernels.drop_kernel, types, constants | {"BLOCK": 1024})["cubin"]
 
 

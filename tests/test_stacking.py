@@ -39,7 +39,7 @@ def test_runs_whose_code_holds_other_numbers_do_not(sizes):
 def test_a_run_that_ends_early_leaves_the_others_to_go_on(sizes):
     class StopsBySeed(clbench.Strategy):
         def terms(self, run, phase):
-            yield clbench.Periodic(5, lambda step: step.index > 5 + 10 * run.streams.seed)
+            yield clbench.Periodic(10, lambda step: step.index > 10 * run.streams.seed)
 
     stacked, alone = (
         [learner_of(StopsBySeed, settings={"steps": 23}, seed=n, stacked=stack) for n in range(3)]

@@ -70,8 +70,8 @@ class Edit:
 class Periodic:
     """Runs any code between steps: after every so many, and after the last. It keeps the capture.
 
-    It may read `step.index` and `step.recent`, set `step.rate`, and change tensors in place.
-    Returning true ends the phase.
+    It may read `step.index` and `step.recent`, set `step.rate`, and change whatever static code
+    uses, since the step is then recorded again. Returning true ends the phase.
     """
 
     every: int

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from clbench.core.classification import Classification
 from clbench.core.phase import Step
 from clbench.core.sampler import Block, blocks, stored_task
 from clbench.core.task import filled, tensors_of
@@ -42,8 +43,9 @@ class Feed:
         self.generator = work.streams.on_device(self.purpose[0] + suffix, work.visit)
         self.length = 1
         if phase.task.static:
-            stored = getattr(phase.task, "train", None)
-            values = phase.batch_size * (stored.x.shape[1:].numel() if stored else 1)
+            values = phase.batch_size
+            if isinstance(phase.task, Classification):
+                values *= phase.task.train.x.shape[1:].numel()
             self.length = min(max(work.engine.hardware.block_values // values, 1), _LONGEST_BLOCK)
         self.seek(0)
 

@@ -5,10 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 
-import torch
-
 from clbench.core.phase import Trace
-from clbench.engine import midphase
 from clbench.engine.capture import Capture, take
 from clbench.engine.proof import failure
 from clbench.engine.recording import Recording
@@ -29,7 +26,7 @@ def train(works: Sequence[Work]) -> list[Trace | Exception]:
             with loop.isolating(work):
                 trainings.append(training := Training(work, closing))
                 with training.acting():
-                    _warm_up(training)
+                    _begin(training)
         loop.run(trainings)
     for training in trainings:
         if id(training.work) not in loop.ended:
@@ -38,36 +35,34 @@ def train(works: Sequence[Work]) -> list[Trace | Exception]:
     return [loop.ended[id(work)] for work in works]
 
 
-def _warm_up(training: Training) -> None:
-    """Take the first steps eagerly, and record two. If they are the same, so are all the rest."""
-    work = training.work
-    recordings: list[Recording] = []
-    saved = training.checkpoint.get() if training.checkpoint else None
-    generators = midphase.global_generators(work.streams.device).values()
-    draws = [generator.get_state() for generator in generators]
-    while work.plan.capture and len(recordings) < 2 and training.done < training.stop:
-        inputs = training.inputs(1)
-        if training.done == 0 or inputs.block.short:  # The first step may fill caches.
-            outputs = training.take(inputs)
-        else:
-            recording, outputs = training.record(inputs)
-            recordings.append(recording)
-        if saved:  # These steps only show what there is to restore.
-            training.done += 1
-        else:
-            training.took(inputs, outputs)
-    if len(recordings) == 2:
-        first, second = recordings
-        if obstacle := first.obstacle or second.obstacle or first.difference(second):
-            work.fall_back(obstacle, "capture", "stacking")
-        elif second.overlaps() and (work.plan.stacking or work.engine.hardware.graph):
-            work.fall_back("the step writes memory that two tensors share", "capture", "stacking")
-        else:
-            training.recording = second
-    if not all(map(torch.equal, draws, (generator.get_state() for generator in generators))):
-        work.fall_back("the step draws from PyTorch's global generator", "stacking")
-    if saved:
+def _begin(training: Training) -> None:
+    if saved := training.checkpoint and training.checkpoint.get():
+        _record(training, report=False)  # Only a recording shows all that there is to restore.
         training.resume(saved)
+
+
+def _record(training: Training, *, report: bool = True) -> None:
+    """Take steps eagerly, until two in a row are recorded. If they are the same, all are."""
+    work = training.work
+    while work.plan.capture and len(training.recordings) < 2 and training.done < training.stop:
+        inputs = training.inputs(1)
+        unusual = training.done == 0 or inputs.block.short  # The first step may fill caches.
+        outputs = training.take(inputs) if unusual else training.record(inputs)
+        if len(training.recordings) == 2 and (obstacle := _obstacle(training)):
+            work.fall_back(obstacle, "capture", "stacking")
+        if report:
+            training.took(inputs, outputs)
+        else:
+            training.done += 1
+
+
+def _obstacle(training: Training) -> str | None:
+    first, second = training.recordings
+    copied = training.work.plan.stacking or training.work.engine.hardware.graph
+    overlap = (
+        "the step writes memory that two tensors share" if copied and second.overlaps() else None
+    )
+    return first.obstacle or second.obstacle or first.difference(second) or overlap
 
 
 class _Loop:
@@ -84,11 +79,17 @@ class _Loop:
     def _goes_on(self, training: Training) -> bool:
         return id(training.work) not in self.ended and training.done < training.stop
 
+    def _recorded(self, trainings: list[Training]) -> list[Training]:
+        for training in filter(self._goes_on, trainings):
+            with self.isolating(training.work), training.acting():
+                _record(training)
+        return list(filter(self._goes_on, trainings))
+
     def run(self, trainings: list[Training]) -> None:
-        """A stack trains until one of its runs ends, and the others then form a new one."""
-        while trainings := list(filter(self._goes_on, trainings)):
-            first = trainings[0]
-            stack = [first] + [other for other in trainings[1:] if _can_stack(first, other)]
+        """A stack trains until one of its runs ends or must be recorded again; then all regroup."""
+        while trainings := self._recorded(trainings):
+            first = min(trainings, key=lambda training: training.done)
+            stack = [other for other in trainings if _can_stack(first, other)]
             with (
                 self.isolating(*(training.work for training in stack)),
                 first.acting() if len(stack) == 1 else nullcontext(),
@@ -101,7 +102,7 @@ class _Loop:
         first = stack[0]
         replay = first.recording and replay_of(first.recording, first.recording.state)
         most = 1
-        while all(map(self._goes_on, stack)):
+        while all(self._goes_on(own) and (own.recording or not replay) for own in stack):
             steps, start = min(training.steps_ahead() for training in stack), time.monotonic()
             steps = steps if capture else min(steps, most)  # Cutting a block changes no result.
             inputs = [training.inputs(steps) for training in stack]
@@ -153,8 +154,6 @@ def _capture(stack: Sequence[Training]) -> Capture | None:
     except Exception as error:
         for training in stack:
             training.work.fall_back(failure(error), "stacking" if len(stack) > 1 else "capture")
-        if len(stack) == 1:
-            stack[0].recording = None
         return None
     engine.captures.append(capture)
     return capture

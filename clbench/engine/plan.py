@@ -22,6 +22,7 @@ UNREMARKABLE = (_REFERENCE, _OTHER_DEVICE, _ALONE, _STACKED, _SHORT_CUTS, _NOTHI
 """Reasons that say nothing about the method, so that progress lines leave them out."""
 
 _UNDECLARED = "isn't declared static"
+_FEWEST_STEPS = 10  # Recording again costs more than fewer replays would save.
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,8 @@ def _against_capture(model: Model, phase: Phase, terms: Sequence[Term]) -> str |
     for term in terms:
         if isinstance(term, ExtraLoss | Edit) and not term.static:
             return f"an {type(term).__name__} {_UNDECLARED}"
+        if isinstance(term, Periodic) and term.every < min(_FEWEST_STEPS, phase.steps):
+            return f"a Periodic acts more often than every {_FEWEST_STEPS} steps"
     if phase.objective and not phase.static:
         return f"the phase's objective {_UNDECLARED}"
     if phase.until and not phase.until_every:

@@ -157,6 +157,7 @@ class _Recorder(TorchDispatchMode):
             self._new_slot(tensor)
             self.recording.inputs.append(_place(tensor)[1:])
         self.spans: dict[int, range] = {}
+        self.device = inputs[0].device.type
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -185,6 +186,7 @@ class _Recorder(TorchDispatchMode):
             if not all(map(_is_plain, flattened(returned))):
                 self.recording.obstacle = f"{_name(function)} makes a tensor of a special kind"
                 return returned
+            self._require_device(next(flattened(returned), None))
             results = tuple(
                 (place, self._new_slot(result).number, (result.shape, result.stride()))
                 for place, result in enumerate(flattened(returned))
@@ -193,6 +195,11 @@ class _Recorder(TorchDispatchMode):
         if results or not getattr(function, "is_view", False):
             self.recording.operations.append(Operation(_out_of_place(function), *operands, results))
         return returned
+
+    def _require_device(self, value: Any) -> None:
+        """A GPU's graph would freeze the value of a tensor that lies on the host."""
+        if isinstance(value, State) and value.device.type != self.device:
+            self.recording.obstacle = "the step uses a tensor or a generator on another device"
 
     @contextmanager
     def _pausing(self) -> Iterator[None]:
@@ -209,6 +216,7 @@ class _Recorder(TorchDispatchMode):
             return value
         if _place(value) not in self.known:
             number = self._new_slot(value).number
+            self._require_device(value)
             if isinstance(value, Tensor):
                 self.recording.state[number], self.spans[number] = value.data, addresses(value)
             else:

@@ -45,10 +45,15 @@ class Training:
         self.recent: list[list[Loss]] = [[] for _ in self.periodic]
         self.done, self.rate = 0, 1.0
         self.stop = phase.steps if self.update.parameters or self.stepper.edits else 0
-        self.recording: Recording | None = None
+        self.recordings: list[Recording] = []
         self.draws: dict[str, Tensor] | None = {}
         """The global generators' states while other runs use them; None while this one does."""
         self.checkpoint = None if self.periodic else work.checkpoint
+
+    @property
+    def recording(self) -> Recording | None:
+        """The step to replay, if there is one."""
+        return self.recordings[1] if self.work.plan.capture and len(self.recordings) == 2 else None
 
     @contextmanager
     def acting(self) -> Iterator[None]:
@@ -89,8 +94,8 @@ class Training:
                 outputs.append(self._step(self._new_step(inputs, index, row), row))
         return [torch.stack(column) for column in zip(*outputs, strict=True)]
 
-    def record(self, inputs: Inputs) -> tuple[Recording, list[Tensor]]:
-        """Do the same for one step, and return its recording too."""
+    def record(self, inputs: Inputs) -> list[Tensor]:
+        """Do the same for one step, and keep its recording."""
         row, outputs = inputs.row(self.done), []
         step = self._new_step(inputs, self.done, row, RecordedStep)
         self.example = list(row.values())
@@ -99,7 +104,12 @@ class Training:
             outputs.extend(self._step(step, row))
             return outputs
 
-        return record(take, self.example), [output[None] for output in outputs]
+        generators = midphase.global_generators(self.work.streams.device).values()
+        draws = [generator.get_state() for generator in generators]
+        self.recordings.append(record(take, self.example))
+        if not all(map(torch.equal, draws, (generator.get_state() for generator in generators))):
+            self.work.fall_back("the step draws from PyTorch's global generator", "stacking")
+        return [output[None] for output in outputs]
 
     def _new_step(
         self, inputs: Inputs, index: int, row: dict[str, Tensor], kind: type[Step] = Step
@@ -111,6 +121,7 @@ class Training:
     def _step(self, step: Step, row: dict[str, Tensor]) -> list[Tensor]:
         self.dropout.begin_step(row["key"] if self.keyed else None)
         self.stepper.take(step, row.get("constants"))
+        self.dropout.begin_step(None)
         self.rate, self.latest = step.rate, step
         self.loss = mapped(step.loss, Tensor.detach) if "loss" in vars(step) else None
         return list(tensors_of(self.loss).values()) if self.loss else []
@@ -147,6 +158,8 @@ class Training:
                 with self.acting():
                     self.stop = self.done if term.action(step) else self.stop
                 self.rate = step.rate
+                if term.action is not self.work.phase.until:  # It may have changed the step.
+                    self.recordings.clear()
 
     def _state(self) -> dict[str, State] | None:
         """Without its recording, what a strategy's code holds is unknown."""

@@ -87,7 +87,7 @@ def drop(
 
 @triton.jit  # type: ignore[untyped-decorator]
 def drop_kernel(  # type: ignore[no-untyped-def]
-    x, keys, units, output, gain, size, width, LAYER: tl.constexpr, THRESHOLD: tl.constexpr,
+    x, keys, units, output, gain, size, width, layer, THRESHOLD: tl.constexpr,
     SCALE: tl.constexpr, RECTIFY: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     run = tl.program_id(1).to(tl.int64)
@@ -96,7 +96,7 @@ def drop_kernel(  # type: ignore[no-untyped-def]
     row, unit = within // width, within % width
     if units is not None:
         unit = tl.load(units + run * width + unit, inside)
-    layer_key = mix(mix((key >> 32) + LAYER) ^ key)
+    layer_key = mix(mix((key >> 32) + layer) ^ key)
     kept = mix(mix(layer_key + row * _GOLDEN) ^ (unit * _SPREAD)) >= THRESHOLD
     value = tl.load(x + at, inside)
     if RECTIFY:

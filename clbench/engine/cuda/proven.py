@@ -6,11 +6,11 @@ from importlib import import_module
 from typing import Any
 
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from clbench.engine import plain
 from clbench.engine.proof import agrees, clone, failure
-from clbench.engine.recording import Kernel
+from clbench.engine.recording import Kernel, flattened
 
 _TRIALS = 3
 _TOLERANCE = 1e-3
@@ -27,10 +27,10 @@ class Proven(Kernel):
     ) -> None:
         super().__init__(self._run, writes)
         self.fast, self.reference, self.__name__ = fast, reference, reference.__name__
-        self.trials: Counter[str] = Counter()
+        self.trials: Counter[object] = Counter()
 
     def _run(self, *args: Any) -> Any:
-        form = repr(tree_map(lambda a: (a.shape, a.dtype) if isinstance(a, Tensor) else a, args))
+        form = tuple((a.shape, a.dtype) if isinstance(a, Tensor) else a for a in flattened(args))
         if not self.failure and self.trials[form] < _TRIALS:
             self.trials[form] += 1
             self.failure = self._trial(tree_map_only(Tensor, Tensor.detach, args))
@@ -41,10 +41,10 @@ class Proven(Kernel):
             given = [tree_map_only(Tensor, clone, a) for a in args]
             return _tensors([function(*given) or (), [given[place] for place in self.writes]])
 
-        expected = outcome(self.reference)
-        starts: list[Any] = _tensors([args[place] for place in self.writes])
-        starts[:0] = [0] * (len(expected) - len(starts))
         try:
+            expected = outcome(self.reference)
+            starts: list[Any] = _tensors([args[place] for place in self.writes])
+            starts[:0] = [0] * (len(expected) - len(starts))
             triples = zip(outcome(self.fast), expected, starts, strict=True)
             if not all(agrees(*triple, _TOLERANCE) for triple in triples):
                 raise RuntimeError(f"its {self.__name__} differs from the reference's")
@@ -54,7 +54,7 @@ class Proven(Kernel):
 
 
 def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+    return [leaf for leaf in flattened(tree) if isinstance(leaf, Tensor)]
 
 
 def proven_kernels() -> tuple[Kernel, Kernel]:
