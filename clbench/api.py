@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +100,7 @@ def run_all(
     jobs: int | None = None,
     stack: int | None = None,
     scheduler: str | None = None,
+    worker_wait: float = 60,
     keep_model: bool = False,
     tensorboard: bool = False,
     quiet: bool = False,
@@ -119,13 +121,15 @@ def run_all(
         specs = expand(Study(), given.model_copy(update={"scenarios": listed(scenarios)}))
     choices: dict[str, Any] = {"out": out, "data_dir": data_dir, "device": device, "engine": engine}
     choices |= {"threads": threads, "keep_model": keep_model, "tensorboard": tensorboard}
-    outcomes = launch(specs, choices, jobs, scheduler, stack, quiet)
+    outcomes = launch(specs, choices, jobs, scheduler, stack, quiet, worker_wait)
     if not quiet:
         show_outcomes(outcomes)
     results = []
     for outcome in outcomes:
-        if outcome.error:
-            warnings.warn(f"{outcome.spec.label} failed: {outcome.error}", stacklevel=2)
-        stored = outcome.result or Job(outcome.spec, Execution.choose(out, data_dir, "cpu")).begun()
-        results += [stored] if stored else []
+        if outcome.result:
+            results.append(outcome.result)
+            continue
+        warnings.warn(f"{outcome.spec.label} failed: {outcome.error}", stacklevel=2)
+        with suppress(Exception):  # It may have failed before it had a folder.
+            results += filter(None, [Job(outcome.spec, Execution.choose(out, data_dir)).begun()])
     return Runs(results, outcomes)

@@ -16,7 +16,7 @@ TINY = {"steps": 2, "hidden": 8, "n_tasks": 2}
 
 
 def test_the_example_notebook_ends_in_one_table_with_paired_differences(monkeypatch):
-    monkeypatch.setenv("IPYTHONDIR", "ipython")
+    monkeypatch.setenv("IPYTHONDIR", str(Path.cwd()))
     notebook = nbformat.read(REPOSITORY / "examples/new-method.ipynb", as_version=4)
     nbclient.execute(notebook, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]

@@ -98,7 +98,7 @@ def test_a_methods_optimiser_and_network_stand_beside_it(store):
         ({"config": {"score_on": "validation"}}, "score_on"),
         ({"config": {"setting": "domain"}, "setting": "domain"}, "setting"),
         ({"data": "other"}, "data"),
-        ({"also": {"setting:n_tasks": "2"}}, "the content of n_tasks"),
+        ({"setting_sources": {"n_tasks": "2"}}, "the content of n_tasks"),
         ({"scenario_code": "2", "date": OLD}, "the version of the scenario's code"),
         ({"numerics": 1, "scenario_code": "2"}, "the version of clbench's numerics"),
     ],
@@ -145,9 +145,9 @@ def test_the_newest_version_is_the_default_however_the_others_scored(store):
 
 
 def test_a_file_or_a_network_that_a_setting_names_has_versions_of_its_own(store):
-    store("a", 0.9, config={"a.weights": "one.pt"}, also={"setting:a.weights": "1"}, date=OLD)
-    store("a", 0.8, config={"a.weights": "one.pt"}, also={"setting:a.weights": "2"})
-    store("a", 0.7, config={"a.weights": "two.pt"}, also={"setting:a.weights": "3"}, date=OLD)
+    store("a", 0.9, config={"a.weights": "one.pt"}, setting_sources={"a.weights": "1"}, date=OLD)
+    store("a", 0.8, config={"a.weights": "one.pt"}, setting_sources={"a.weights": "2"})
+    store("a", 0.7, config={"a.weights": "two.pt"}, setting_sources={"a.weights": "3"}, date=OLD)
     store("b", 0.6)
     store("b", 0.5, seed=1, also={"earlier": "abc"})
     (table,) = scores()

@@ -39,7 +39,7 @@ def verify(
         Option(help="Keep and reuse runs here. By default ci keeps none; others, results/verify."),
     ] = None,
     threads: options.Threads = None,
-    jobs: options.Jobs = 1,
+    jobs: options.Jobs = None,
 ) -> None:
     """Check, for each published number, whether it reproduces."""
     if tier and tier not in _TIERS:

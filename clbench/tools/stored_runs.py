@@ -37,8 +37,13 @@ def one_per_seed(runs: Iterable[Result]) -> list[Result]:
     return [latest[seed] for seed in sorted(latest)]
 
 
+def brought_in(run: Result) -> dict[str, str]:
+    """Return a digest for each setting that names a file or some code."""
+    return run.record.get("setting_sources", {})
+
+
 def version_of(run: Result) -> tuple[object, ...]:
-    return run.numerics, *sorted(run.record["sources"].items())
+    return run.numerics, *sorted(run.record["sources"].items()), *sorted(brought_in(run).items())
 
 
 def versions(

@@ -13,9 +13,16 @@ from clbench.config.card import components
 from clbench.results import Result
 from clbench.tools.report.choices import Choices, Selector
 from clbench.tools.report.methods import Estimate, Method
-from clbench.tools.report.problems import Problem, brought_in, problems, varying
+from clbench.tools.report.problems import Problem, problems, varying
 from clbench.tools.report.quantities import Quantity
-from clbench.tools.stored_runs import newest, one_per_seed, version_name, versions, written
+from clbench.tools.stored_runs import (
+    brought_in,
+    newest,
+    one_per_seed,
+    version_name,
+    versions,
+    written,
+)
 from clbench.ui.tables import pairs
 
 T = TypeVar("T")
@@ -191,7 +198,7 @@ def _among_other_versions(methods: Sequence[Method]) -> set[Method]:
 
 
 def _settings(run: Result) -> dict[str, Any]:
-    """A run that other code began, and `--resume` went on with, is pooled only with its like."""
+    """A run that was begun under other numerics, and then resumed, is pooled only with its like."""
     unhashed, earlier = run.record.get("unhashed", ()), run.record["sources"].get("earlier")
     found = {key: value for key, value in run.record["config"].items() if key not in unhashed}
     return found | ({"begun_by": earlier[:6]} if earlier else {})

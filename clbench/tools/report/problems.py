@@ -13,11 +13,10 @@ from clbench.config.stored import installed
 from clbench.core.scenario import Scenario
 from clbench.core.settings import options
 from clbench.results import Result
-from clbench.tools.stored_runs import version_name
+from clbench.tools.stored_runs import brought_in, version_name
 from clbench.ui.tables import pairs
 
 _IN_EVERY_TITLE = ("setting", "score_on")
-OF_SETTING = "setting:"
 _CONTENT = "the content of "
 _REASONS = {
     "code": "the version of the scenario's code",
@@ -63,14 +62,6 @@ def _terms(run: Result, method_settings: set[str]) -> dict[str, Any]:
     data = {"data": record["data"], "departures": record["departures"]}
     digests = {_CONTENT + key: text for key, text in brought_in(run).items() if key in keys}
     return {key: record["config"][key] for key in keys} | data | made_by | digests
-
-
-def brought_in(run: Result) -> dict[str, str]:
-    """Return a digest for each setting that names a file or some code."""
-    sources = run.record["sources"].items()
-    return {
-        key.removeprefix(OF_SETTING): text for key, text in sources if key.startswith(OF_SETTING)
-    }
 
 
 def _told_apart(groups: dict[str, list[Result]]) -> Iterable[Problem]:
