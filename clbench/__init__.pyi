@@ -3,6 +3,7 @@ from .api import run_all as run_all
 from .config.plugins import import_named as import_named
 from .core.classification import Classification as Classification
 from .core.classification import Examples as Examples
+from .core.classification_scenario import ClassificationScenario as ClassificationScenario
 from .core.data import cache_dir as cache_dir
 from .core.data import download as download
 from .core.data import fingerprint as fingerprint

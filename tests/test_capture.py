@@ -122,7 +122,7 @@ class InEpochs(Strategy):
             shuffled=True,
             optimizer=clbench.SGD(0.05, momentum=0.9),
             weight_decay=0.01,
-            schedule=lambda index: 1 - index / 30,
+            schedule=lambda progress: 1 - progress / 2,
             augment=lambda x, generator: x + 0.1 * torch.rand(x.shape, generator=generator),
         )
 

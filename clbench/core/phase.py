@@ -42,9 +42,12 @@ class Phase:
     source: Callable[[int, torch.Generator], Batch] | None = None
     """Draws so many independent examples, instead of the task. It may be any code."""
     augment: Callable[[Tensor, torch.Generator], Tensor] | None = None
-    """Changes each of many inputs at random, by the generator's draws. It may be any code."""
-    schedule: Callable[[int], float] | None = None
-    """Gives the factor on the learning rate for each step's index."""
+    """Changes each of many inputs at random, by the generator's draws. It may be any code.
+
+    Its attribute `static` says whether a strategy may also call it in static code.
+    """
+    schedule: Callable[[float], float] | None = None
+    """Gives the factor on the learning rate, from the share of the steps that are done."""
     weight_decay: float = 0.0
     """Adds this times each of the network's weights to its gradient, unless it is gated off."""
 

@@ -57,7 +57,8 @@ class Update:
         return None
 
     def _rate(self, index: int, rate: float) -> float:
-        return rate * self.phase.schedule(index) if self.phase.schedule else rate
+        schedule = self.phase.schedule
+        return rate * schedule(index / self.phase.steps) if schedule else rate
 
     def apply(
         self, step: Step, task_gradients: dict[str, Tensor], row: Tensor | None = None

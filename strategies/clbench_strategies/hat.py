@@ -80,6 +80,8 @@ class HAT(Strategy):
             raise Refused("its schedule follows epochs and a falling loss, which rewards lack")
         if run.scenario.learning_rate != type(run.scenario).learning_rate:
             raise Refused("it has its own optimiser, so set hat.learning_rate instead")
+        if getattr(run.scenario, "momentum", 0):
+            raise Refused("it has its own optimiser, which is SGD without momentum")
         self.attention = Attention(run.model.hidden, len(run.tasks), self.s_max)
         run.model.attach("hat", self.attention)
         self.used = {k: torch.zeros_like(e[0]) for k, e in self.attention.embeddings.items()}

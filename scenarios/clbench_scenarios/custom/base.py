@@ -153,6 +153,8 @@ class Split(OwnData, ByClass):
 class Permuted(OwnData, ByTransform):
     """Your own data, with its pixels or features in another order for each task."""
 
+    has_images = False
+
     def transform(self, data: Labelled, generator: torch.Generator) -> Callable[[Tensor], Tensor]:
         order = torch.randperm(data.train.x.shape[1:][-2:].numel(), generator=generator)
         return partial(_permuted, order.to(data.train.x.device), data.prepare)

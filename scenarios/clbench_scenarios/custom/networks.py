@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from clbench import (
     MLP,
     Classification,
+    ClassificationScenario,
     ClbenchError,
     ConvNet,
     Model,
-    Scenario,
     Task,
     import_named,
     inference,
@@ -32,7 +32,7 @@ _CHANNELS = (32, 64, 64)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChosenNetwork(Scenario):
+class ChosenNetwork(ClassificationScenario):
     """A classification scenario whose network is a setting."""
 
     network: NetworkChoice = option(
@@ -41,6 +41,7 @@ class ChosenNetwork(Scenario):
     hidden: int = option(400, "Units in each of the MLP's two hidden layers.", ge=1)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if isinstance(self.network, str) and self.has_own_network and ":" not in self.network:
             raise unknown("network", self.network, [*get_args(BuiltIn), "module:factory"])
 

@@ -11,11 +11,11 @@ from torch import nn
 
 from clbench import (
     Classification,
+    ClassificationScenario,
     ClbenchError,
     Curriculum,
     Examples,
     OptimizerName,
-    Scenario,
     Streams,
     Task,
     cache_dir,
@@ -37,7 +37,7 @@ VALIDATION_SHARE = 0.04
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImageNet32Split(Scenario):
+class ImageNet32Split(ClassificationScenario):
     """ImageNet32 as 100 tasks of ten classes, on a frozen trunk, as in Masse et al. 2018."""
 
     setting: Literal["task", "domain"] = "task"
@@ -55,8 +55,10 @@ class ImageNet32Split(Scenario):
     trunk_weights: Path | None = option(None, "A file of your own weights.", identity=False)
 
     card = Path(__file__).with_name("imagenet32-split.toml")
+    has_images = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.heads == "per-task" and self.setting != "task":
             raise ClbenchError("heads=per-task needs task ids, which only setting=task gives.")
         if self.pretrain_data and self.trunk_weights:

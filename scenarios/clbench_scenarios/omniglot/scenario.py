@@ -10,11 +10,11 @@ from torch.nn import functional
 
 from clbench import (
     Classification,
+    ClassificationScenario,
     ConvNet,
     Curriculum,
     Examples,
     OptimizerName,
-    Scenario,
     Streams,
     Task,
     fingerprint,
@@ -29,7 +29,7 @@ BLOCKS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Omniglot50(Scenario):
+class Omniglot50(ClassificationScenario):
     """The 50 Omniglot alphabets, in an order drawn by seed, as in Schwarz et al. 2018."""
 
     setting: Literal["task"] = "task"

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from clbench import (
     MLP,
     Classification,
+    ClassificationScenario,
     ClbenchError,
     Curriculum,
     Examples,
-    Scenario,
     Streams,
     Task,
     option,
@@ -23,7 +23,7 @@ from clbench_scenarios.datasets.common import on_device
 
 
 @dataclass(frozen=True, kw_only=True)
-class PermutedDigits(Scenario):
+class PermutedDigits(ClassificationScenario):
     """Ten digit classes on a two-layer perceptron. The first task is permuted too."""
 
     setting: Literal["task", "domain"] = "task"
@@ -37,8 +37,10 @@ class PermutedDigits(Scenario):
 
     pixels: ClassVar[int]
     brightest: ClassVar[int]
+    has_images = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.heads == "per-task" and self.setting != "task":
             raise ClbenchError("heads=per-task needs task ids, which only setting=task gives.")
 

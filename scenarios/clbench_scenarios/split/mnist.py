@@ -5,14 +5,14 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from clbench import MLP, Curriculum, Scenario, Streams, Task, option
+from clbench import MLP, ClassificationScenario, Curriculum, Streams, Task, option
 from clbench_scenarios.datasets.common import on_device
 from clbench_scenarios.datasets.mnist import mnist
 from clbench_scenarios.split.classes import from_bytes, outputs_for, tasks_of_classes
 
 
 @dataclass(frozen=True, kw_only=True)
-class SplitMNIST(Scenario):
+class SplitMNIST(ClassificationScenario):
     """Five pairs of MNIST digits, drawn by seed, as in van de Ven et al. 2022."""
 
     steps: int = 2000
