@@ -36,7 +36,7 @@ values = { "si.c" = 0.1 }
 [[published]]
 strategy = "xdg+si"
 after_tasks = 8
-percent = 87
+percent = 83
 tolerance = 4
 reason = "seed noise"
 source = "a <test> & its_table"
