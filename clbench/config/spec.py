@@ -242,17 +242,19 @@ def _starting_values(plugin: Any) -> dict[str, Any]:
 
 
 def _require_compatible(spec: Spec) -> None:
-    for hook in ("network", "phases"):
+    for hook in ("network", "phases", "infer_tasks"):
         owners = [name for name, strategy in spec.strategies.items() if strategy.overrides(hook)]
         if len(owners) > 1:
-            raise Refused(f"{' and '.join(owners)} can't be combined: each defines the {hook}.")
+            raise Refused(f"{' and '.join(owners)} can't be combined: each defines `{hook}`.")
+    inferred = any(strategy.overrides("infer_tasks") for strategy in spec.strategies.values())
     for name, strategy in spec.strategies.items():
         if strategy.overrides("learn") and len(spec.strategies) > 1:
             raise Refused(f"{name} can't be combined: it brings its own training loop.")
-        if strategy.needs_task_ids and spec.scenario.setting != "task":
+        if strategy.needs_task_ids and spec.scenario.setting != "task" and not inferred:
             raise Refused(
                 f"{name} needs task ids at test time, and {spec.scenario_name} gives none in the "
-                f"{spec.scenario.setting}-incremental setting. Try --set setting=task."
+                f"{spec.scenario.setting}-incremental setting. Try --set setting=task, or add a "
+                "strategy that infers the task."
             )
 
 

@@ -31,6 +31,8 @@ class Run:
     """How many visits are finished; so also the position of the current one in `order`."""
     layers: Callable[[nn.Module], AbstractContextManager[object]] = nullcontext
     """Gives a module the engine's kernels for a while."""
+    combined: bool = False
+    """Whether the run has more than one strategy."""
     model: Model = field(init=False)
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from clbench.core.phase import Phase, Trace
 from clbench.core.run import Run
@@ -16,8 +16,8 @@ from clbench.core.terms import Term
 class Strategy:
     """Subclass it as a dataclass, and override the hooks that the method needs.
 
-    `setup`, `terms` and `consolidate` are shared among the strategies of a combination. `network`
-    and `phases` have one owner, and `learn` combines with nothing. Any hook may raise
+    `setup`, `terms` and `consolidate` are shared among the strategies of a combination. `network`,
+    `phases` and `infer_tasks` have one owner, and `learn` combines with nothing. Any hook may raise
     `clbench.Refused` with a reason.
 
     Every attribute that isn't a setting is checkpointed. The global random generators are seeded
@@ -25,7 +25,7 @@ class Strategy:
     """
 
     needs_task_ids: ClassVar[bool] = False
-    """It must be told the task at test time."""
+    """It must be told the task at test time, by the scenario or by a strategy's `infer_tasks`."""
     sees_all_tasks: ClassVar[bool] = False
     """It reads tasks before their turn, so it is a bound and not a continual learner."""
     resumable: ClassVar[bool] = True
@@ -51,6 +51,14 @@ class Strategy:
 
     def consolidate(self, run: Run, phase: Phase, trace: Trace) -> None:
         """Update this strategy's memory after a phase."""
+
+    def infer_tasks(self, run: Run, x: Tensor) -> Tensor:
+        """Return a task's index for each example, from that example's input alone.
+
+        Unless `setting=task`, each example is then scored as that task. It is called once a task
+        has been learned, with `run.model` in evaluation mode and autograd off.
+        """
+        raise NotImplementedError
 
     def learn(self, run: Run, task: Task) -> int:
         """Train `run.model` with a loop of the strategy's own, and return the steps taken."""

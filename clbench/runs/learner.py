@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,7 @@ from clbench.engine.work import Coroutine, Engine, Observer, PhaseCheckpoint, Wo
 from clbench.errors import Diverged, Refused
 from clbench.runs import snapshot, structure
 from clbench.runs.execution import Execution
+from clbench.runs.inferred import Inferred
 from clbench.runs.memory import require_room
 
 _REHEARSED_STEPS = 2
@@ -71,6 +72,7 @@ class Learner:
         streams, fast = Streams(spec.seed, execution.device), execution.engine != "reference"
         self.run = Run(spec.scenario, curriculum.tasks, curriculum.order, streams, fast, rehearsal)
         self.engine = Engine(hardware_of(execution.device.type), fast, execution.stacked)
+        self.run.combined = len(self.strategies) > 1
         self.run.layers = partial(fast_layers, products=fast and not self.engine.hardware.graph)
         require_room(self._build_network, self.run.build_network, execution.device, spec.label)
         network = self._build_network().to(execution.device, execution.dtype)
@@ -123,10 +125,10 @@ class Learner:
             require_finite(list(run.model.parameters()), task.name)
         else:
             steps = yield from self._training_phases(task, watcher)
+        run.visit += 1
         if run.rehearsal and not task.rewarded:  # A model that can't be scored is refused at once.
             with self._predicting(task, run.model, "") as predict:
                 predict(task.sample(2, run.generator("rehearsal"), predict).x)
-        run.visit += 1
         return steps
 
     def _training_phases(self, task: Task, watcher: Watcher) -> Coroutine[int]:
@@ -234,14 +236,25 @@ class Learner:
         streams = self.run.streams
         with self._predicting(task, model, phase) as predict, streams.globally("score", task.index):
             generator = streams.on_device(f"{self.run.scenario.score_on} batches", task.index)
-            return task.score_on_device(predict, generator)
+            scores = task.score_on_device(predict, generator)
+        if isinstance(predict, Inferred):
+            return {**scores, "task_accuracy": predict.accuracy()}
+        return scores
 
     @contextmanager
     def _predicting(self, task: Task, model: Model, phase: str) -> Iterator[Predict]:
         """Only the task-incremental setting tells the model which task it is scored on."""
-        told = task.index if self.run.scenario.setting == "task" else None
-        model = view_of(model, task.index, compact=self.run.fast and told is not None).model
-        with self._naming(self.spec.strategy_name), self.run.evaluating(model):
+        run, (_, owner) = self.run, self._owner("infer_tasks")
+        told = task.index if run.scenario.setting == "task" else None
+        with self._naming(self.spec.strategy_name), ExitStack() as closing:
+            if told is None and owner.overrides("infer_tasks"):
+                if model is run.model and run.visit and not phase:
+                    yield Inferred(run, partial(owner.infer_tasks, run), task, closing)
+                    return
+                # A phase knows its own task, and an untrained model has none to choose from.
+                told = task.index if phase else run.order[0]
+            model = view_of(model, told or 0, compact=run.fast and told is not None).model
+            closing.enter_context(run.evaluating(model))
             yield lambda x: model(x, told, phase)
 
     def _memories(self) -> dict[str, dict[str, Any]]:

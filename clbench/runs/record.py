@@ -20,6 +20,7 @@ def describe(
     tasks = run.tasks[: max(order, default=-1) + 1]
     matrices = history.matrices(order) or {"accuracy": np.empty((0, 0))}
     strategies, config = spec.strategies.values(), spec.config()
+    takes_ids = any(s.needs_task_ids for s in strategies) or any(run.model.heads)
     record: dict[str, Any] = {
         "format": FORMAT,
         "scenario": spec.scenario_name,
@@ -34,7 +35,7 @@ def describe(
         "config": config,
         "protocol": sorted(spec.config("protocol")),
         "tuning": spec.tuning_on(len(run.order)),
-        "uses_task_ids": any(s.needs_task_ids for s in strategies) or any(run.model.heads),
+        "uses_task_ids": spec.scenario.setting == "task" and takes_ids,
         "sees_all_tasks": any(s.sees_all_tasks for s in strategies),
         "resumable": all(s.resumable for s in strategies),
         "parameters": sum(parameter.numel() for parameter in run.model.parameters()),
