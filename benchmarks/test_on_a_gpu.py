@@ -1,6 +1,6 @@
 """Whole runs, and a step of each family of method: alone, stacked, and in Avalanche.
 
-The targets are for an H100. A run that is cut off, or stacks not at all, fails and has no figure.
+The targets are for an H100. A run that is cut off, or a stack that isn't one, has no figure.
 """
 
 import subprocess
@@ -71,8 +71,7 @@ def test_a_whole_run(strategy, seeds, target, tiny, device, tmp_path, timed, fig
         try:
             subprocess.run(command, check=True, timeout=CUT_OFF_AT_TIMES_THE_TARGET * target)
         except subprocess.TimeoutExpired as expired:
-            reached = min((result.visits for result in clbench.load_all(tmp_path)), default=0)
-            pytest.fail(f"cut off at {expired.timeout:g} s, after task {reached}", pytrace=False)
+            pytest.fail(f"cut off at {expired.timeout:g} s", pytrace=False)
 
     seconds = timed(name, run, rounds=1)
     results = clbench.load_all(tmp_path)

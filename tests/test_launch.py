@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -16,8 +16,8 @@ from clbench.config.spec import Resolver
 from clbench.engine.cpu.process import can_fork, thread_count
 from clbench.runs.demand import Demand
 from clbench.runs.execution import Execution
-from clbench.runs.launch import allocation, launch, local
-from clbench.runs.launch.preflight import Survey
+from clbench.runs.launch import allocation, launch, local, stacks
+from clbench.runs.launch.preflight import Survey, preflight
 
 SMALL = {"steps": 10, "hidden": 40, "n_tasks": 2}
 LARGE = SMALL | {"steps": 2, "hidden": 800}
@@ -167,3 +167,64 @@ def test_runs_that_together_would_not_fit_in_memory_take_turns(monkeypatch):
 
     monkeypatch.setattr(allocation, "capacity", lambda device: GB)
     assert [outcome.error for outcome in launched(specs_of(Exclusive, 2), jobs=2)] == [None, None]
+
+
+class Counts(clbench.Strategy):
+    """Its term isn't declared static, and acts only from the second task on."""
+
+    def terms(self, run, phase):
+        if run.visit:
+            yield clbench.ExtraLoss(lambda step: step.index * 1e-6 * step.outputs.sum())
+
+
+def test_only_runs_that_can_stack_are_grouped():
+    specs = [*specs_of("si", 3), *specs_of(Counts, 2)]
+    outcomes = launched(specs, jobs=1, stack=2)
+    stacked = [outcome.result.record["executions"][0]["stacked"] for outcome in outcomes]
+    assert stacked == [True, True, False, False, False]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise(clbench.Scenario):
+    """A user's scenario, which makes its 8 MB of rows anew for each run."""
+
+    steps: int = 2
+    by_seed: bool = False
+
+    def curriculum(self, streams, data_dir):
+        generator = torch.Generator().manual_seed(streams.seed * self.by_seed)
+        x = torch.randn(1000, 2000, generator=generator)
+        examples = clbench.Examples.of(x, torch.arange(1000) % 2)
+        task = clbench.Classification("noise", examples, examples, static=True)
+        return clbench.Curriculum([task], clbench.fingerprint(x))
+
+    def build_network(self, tasks):
+        return clbench.MLP(2000, [2], 2)
+
+
+@pytest.mark.parametrize(("by_seed", "copies", "sizes"), [(False, 1, [4]), (True, 4, [2, 2])])
+def test_a_stack_holds_equal_data_once_and_counts_the_rest(monkeypatch, by_seed, copies, sizes):
+    held = {}
+
+    class Looks(clbench.Strategy):
+        def consolidate(self, run, phase, trace):
+            if not run.rehearsal:
+                held[run.streams.seed] = phase.task.train.x
+
+    specs = [Resolver(Noise, Looks).resolve({"by_seed": by_seed}, seed) for seed in range(4)]
+    assert all(outcome.result for outcome in launched(specs, jobs=1, stack=4))
+    assert len({x.data_ptr() for x in held.values()}) == copies
+    monkeypatch.setattr(stacks, "_PROCESS_BYTES", 0)
+    demands = preflight(specs, Execution.choose(device="cpu"), stacking=True).to_do
+    assert list(map(len, stacks.stacks(specs, demands, 8, room=26e6))) == sizes
+
+
+def test_a_gpu_takes_stacks_of_eight_or_as_many_as_fit_beside_its_other_jobs(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(allocation, "capacity", lambda device: 16 * GB)
+    monkeypatch.setattr(allocation, "memory_limit", lambda: 64 * GB)
+    execution = replace(Execution.choose(), device=torch.device("cuda"))
+    survey = Survey(to_do=dict.fromkeys(range(10), Demand(False, GB, GB // 2, stackable=True)))
+    for jobs, sizes in (None, [8, 2]), (2, [4, 4, 2]):
+        plan = allocation.allocate(specs_of("si", 10), survey, execution, jobs, None)
+        assert [len(unit.numbers) for unit in plan.units] == sizes

@@ -54,6 +54,11 @@ def test_too_much_is_refused_in_one_line(cli, line, message):
     assert message in ended.err
 
 
+def test_any_scenarios_stream_has_a_limit():
+    with pytest.raises(clbench.ClbenchError, match="may have 10,000 tasks"):
+        clbench.Curriculum([], "", order=[0] * 10_001)
+
+
 def test_a_dry_run_downloads_nothing(cli, monkeypatch):
     monkeypatch.setattr("urllib.request.urlopen", lambda *_, **__: pytest.fail("it downloads"))
     Path("results/runs/split-mnist_si_seed1_0123456789ab").mkdir(parents=True)

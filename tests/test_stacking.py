@@ -71,7 +71,9 @@ def test_one_run_of_a_stack_diverges_alone(cli, sizes):
 
 def test_code_that_is_not_declared_static_trains_alone(cli, sizes):
     line = f"run {TINY} --strategy test_engine:WeightDecay --seeds 2 --stack 2"
-    assert "no capture or stacking, as an ExtraLoss isn't declared static" in cli(line).err
+    said = cli(line).err
+    assert "WeightDecay can't be stacked" in said
+    assert "no capture, as an ExtraLoss isn't declared static" in said
     assert set(sizes) == {1}
 
 

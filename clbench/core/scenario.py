@@ -13,6 +13,8 @@ from clbench.core.phase import Phase
 from clbench.core.settings import option
 from clbench.core.streams import Streams
 from clbench.core.task import Task
+from clbench.errors import ClbenchError
+from clbench.limits import MOST_VISITS
 
 Setting = Literal["task", "domain", "class"]
 OptimizerName = Literal["adam", "masse-adam", "rmsprop", "sgd"]
@@ -32,6 +34,8 @@ class Curriculum:
 
     def __post_init__(self) -> None:
         self.order = self.order or range(len(self.tasks))
+        if (length := max(len(self.order), len(self.tasks))) > MOST_VISITS:
+            raise ClbenchError(f"A stream may have {MOST_VISITS:,} tasks, and this has {length:,}.")
         for index, task in enumerate(self.tasks):
             task.index = index
 

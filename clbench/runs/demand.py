@@ -26,6 +26,8 @@ class Demand:
     own_bytes: int = 0
     """For the network, its training and the strategies."""
     data_bytes: int = 0
+    """For the data, which a stack holds once."""
+    stackable: bool = False
 
 
 def demand_of(learner: Learner) -> Demand:

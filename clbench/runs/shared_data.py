@@ -20,7 +20,7 @@ class SharedData:
         self.rows: list[Tensor] = []
 
     def adopt(self, tasks: object) -> int:
-        """Point rows that are already held at that copy, and return the bytes that it frees."""
+        """Point rows that are already held at that copy, and return the bytes now shared."""
         before, held = bytes_of(tasks), list(self.rows)
         for x in {id(found.x): found.x for found in _within(tasks, Examples)}.values():
             twin = next((other for other in held if _equal(x, other)), None)

@@ -38,7 +38,9 @@ def launch(
         require_extra("dask", "distributed")
     here: dict[str, Any] = dict(choices, device="cpu") if scheduler else choices
     execution = Execution.choose(**here)
-    survey, progress = preflight(specs, execution), Progress() if quiet else ConsoleProgress()
+    stack = stack or (None if execution.device.type == "cuda" else 1)  # On a CPU, processes win.
+    survey = preflight(specs, execution, stacking=stack != 1 and len(specs) > 1)
+    progress = Progress() if quiet else ConsoleProgress()
     outcomes = {number: Outcome(specs[number], result) for number, result in survey.done.items()}
     for number, result in survey.done.items():
         progress.message(f"{specs[number].label}: already done, in {result.folder}")
@@ -61,6 +63,10 @@ def _run_locally(
     progress: Progress,
 ) -> dict[int, Outcome]:
     plan = allocate(specs, survey, execution, jobs, stack)
+    if stack != 1 and len(survey.to_do) > 1:
+        alone = {specs[n].strategy_name for n, own in survey.to_do.items() if not own.stackable}
+        for name in sorted(alone):
+            progress.message(f"{name} can't be stacked here, so each of its runs trains alone.")
     if plan.jobs > 1:
         if can_spread([specs[number] for number in survey.to_do], asked=bool(jobs)):
             return Pool(specs, execution, plan, progress).run()

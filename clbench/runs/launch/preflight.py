@@ -9,6 +9,7 @@ from clbench.results import Result
 from clbench.runs.demand import Demand
 from clbench.runs.execution import Execution
 from clbench.runs.job import Job
+from clbench.runs.launch.stacks import demand_in_a_stack
 from clbench.runs.place import folder_stem
 
 
@@ -22,7 +23,7 @@ class Survey:
     """Of the runs that have begun."""
 
 
-def preflight(specs: Sequence[Spec], execution: Execution) -> Survey:
+def preflight(specs: Sequence[Spec], execution: Execution, *, stacking: bool = False) -> Survey:
     """Raise what would stop a run from starting. Seeds of one configuration are tried once."""
     survey, stems = Survey(), stored_stems(execution)
     demands: dict[object, Demand] = {}
@@ -37,15 +38,19 @@ def preflight(specs: Sequence[Spec], execution: Execution) -> Survey:
                 if threads := job.threads_so_far():
                     survey.threads[number] = threads
                 if key not in demands:
-                    with execution.applied():
-                        job.rehearse()
-                    demands[key] = job.demand
+                    demands[key] = _rehearsed(job, stacking)
         except ClbenchError:
             raise
         except Exception:  # A fault in a plugin's code fails that run alone, with its traceback.
             demands.setdefault(key, Demand())
         survey.to_do[number] = demands[key]
     return survey
+
+
+def _rehearsed(job: Job, stacking: bool) -> Demand:
+    with job.execution.applied():
+        learner = job.rehearse()
+        return demand_in_a_stack(job) if stacking and learner.can_stack() else job.demand
 
 
 def stored_stems(execution: Execution) -> set[str]:
