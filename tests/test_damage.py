@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import REPOSITORY
+from support import REPOSITORY, TINY
 
 import clbench
 from clbench import ClbenchError
 from clbench.results import matrices, schema
+from clbench.runs import checkpoint
 
 
 @pytest.fixture(params=["today's", "an older release's"])
@@ -101,3 +102,42 @@ def test_loading_can_pass_over_foreign_and_damaged_runs(run):
     skipped = []
     assert [found.folder for found in clbench.load_all("results", skipped.append)] == [good.folder]
     assert len(skipped) == 2
+
+
+def test_a_run_refuses_its_damaged_files_until_they_are_deleted(cli):
+    line = f"run {TINY} --strategy si --tasks 2"
+    cli(line)
+    cli(f"{line} --seed 1")
+    mine, other = clbench.load("results")
+    right = mine.matrix
+    for name, content in [
+        ("matrix.csv", "after_task,task_1,task_2\n"),
+        ("run.json", "{"),
+        ("run.json", (other.folder / "run.json").read_text()),
+    ]:
+        (mine.folder / name).write_text(content)
+        ended = cli(line)
+        assert (ended.code, f"{mine.folder / name} is damaged" in ended.err) == (2, True)
+        (mine.folder / name).unlink()
+        assert "resuming after task 2" in cli(line).err
+        assert clbench.load(mine.folder).matrix.equals(right)
+
+
+def test_any_changed_byte_of_a_checkpoint_is_refused(run):
+    result = run("si", tasks=1, settings={"hidden": 8})
+    path = result.folder / checkpoint.NAME
+    content = path.read_bytes()
+    header = 8 + int.from_bytes(content[:8], "little")
+    places = [*range(0, len(content[:header].rstrip()), 7), *range(header, len(content), 97)]
+    for place in places:
+        path.write_bytes(content[:place] + bytes([content[place] ^ 0x41]) + content[place + 1 :])
+        with pytest.raises(ClbenchError, match=r"checkpoint\.safetensors .* (delete it|Upgrade)"):
+            checkpoint.read(path, result.record["hash"])
+
+
+@pytest.mark.parametrize("name", ["checkpoint.safetensors", "model-1.safetensors"])
+def test_another_seeds_file_is_refused(run, name):
+    mine, other = (run("si", tasks=1, seed=seed, keep_model=True) for seed in (0, 1))
+    shutil.copy(other.folder / name, mine.folder)
+    with pytest.raises(ClbenchError, match="belongs to another run"):
+        clbench.load_model(mine) if name.startswith("model") else run("si")

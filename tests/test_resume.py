@@ -19,9 +19,15 @@ from torch import nn
 import clbench
 from clbench import ClbenchError, Strategy
 from clbench.config import plugins
+from clbench.runs import checkpoint
 
 OWN = [name for name in plugins.names("strategy") if ":" not in name]
 LONG = f"run {TINY} --strategy xdg+si --set n_tasks=12 --set steps=150"
+
+
+@pytest.fixture(autouse=True)
+def saved_after_each_task(monkeypatch):
+    monkeypatch.setattr(checkpoint.Pace, "due", lambda self: True)
 
 
 def matrix_text(out):
@@ -202,13 +208,6 @@ def test_state_that_cannot_be_saved_fails_before_training(run):
     with pytest.raises(ClbenchError, match=r"KeepsAFunction\.later\.loss: it is a function"):
         run(KeepsAFunction)
     assert not Path("results").exists()
-
-
-def test_a_damaged_checkpoint_is_named(run):
-    path = run("si", tasks=2).folder / "checkpoint.safetensors"
-    path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(ClbenchError, match="is damaged"):
-        run("si")
 
 
 def test_a_kept_model_scores_as_its_run_did(run):

@@ -60,8 +60,14 @@ def state(factory: Callable[[], T]) -> T:
 
 def options(plugin: Any) -> dict[str, Option]:
     """Return the settings of a plugin class or instance, with what their bases declared."""
+    kind: type = plugin if isinstance(plugin, type) else type(plugin)
+    return dict(_options(kind))
+
+
+@functools.cache
+def _options(plugin: type) -> dict[str, Option]:
     declared: dict[str, Option] = {}
-    for base in reversed((plugin if isinstance(plugin, type) else type(plugin)).__mro__):
+    for base in reversed(plugin.__mro__):
         for name, field in vars(base).get("__dataclass_fields__", {}).items():
             if own := field.metadata.get("clbench"):
                 if own.neutral is _NO_NEUTRAL and name in declared:

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from clbench.config.identity import origin
 from clbench.config.identity.neutral import Neutrals
@@ -29,7 +30,8 @@ from clbench.core import settings
 from clbench.core.data import fingerprint
 
 _SCALARS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
-_ONLY_WRITTEN_TO = (
+_WITHOUT_BEARING = (
+    RemovableHandle,
     logging.Logger,
     logging.Handler,
     io.TextIOWrapper,
@@ -61,7 +63,7 @@ class Digest:
         self._home = Path(origin.place_of(plugin.__module__) or "").parent if plugin else Path()
         self._methods = {id(m): m for base in self._bases for m in _methods(base)}
         if neutrals:
-            trees = [syntax_of(m.__code__, m.__code__.co_filename) for m in self._methods.values()]
+            trees = [syntax_of(m.__code__) for m in self._methods.values()]
             neutrals = tuple(n for n in neutrals if not any(n[0] in t.rebound for t in trees))
         self._neutrals = neutrals
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -133,7 +135,7 @@ class Digest:
             yield value.name, value.value
         elif isinstance(value, weakref.ref):
             yield value()
-        elif not isinstance(value, _ONLY_WRITTEN_TO):
+        elif not isinstance(value, _WITHOUT_BEARING):
             state = getattr(value, "__dict__", {})
             own = self._is_own(type(value).__module__, origin.place_of(type(value).__module__))
             yield state["__wrapped__"] if "__wrapped__" in state and not own else _reduced(value)
@@ -170,7 +172,7 @@ class Digest:
                 yield [cell.cell_contents for cell in function.__closure__ or ()]
             return
         neutrals = self._neutrals if id(function) in self._methods else ()
-        syntax = syntax_of(code, code.co_filename, neutrals)
+        syntax = syntax_of(code, neutrals)
         references = References(function, syntax, self._is_own)
         self.files += references.files()
         yield syntax.text, function.__defaults__, function.__kwdefaults__, members(vars(function))

@@ -44,10 +44,14 @@ class Syntax:
     """The attributes that it assigns to."""
 
 
+def syntax_of(code: CodeType, neutrals: Neutrals = ()) -> Syntax:
+    # Equal code objects may come from other files, or have other decorators and defaults.
+    return _syntax(code, id(code), neutrals)
+
+
 @cache
-def syntax_of(code: CodeType, file: str, neutrals: Neutrals = ()) -> Syntax:
-    """`file` is given because code objects of different files can be equal."""
-    if (tree := _tree(code, file)) is None:
+def _syntax(code: CodeType, key: int, neutrals: Neutrals) -> Syntax:
+    if (tree := _tree(code, key)) is None:
         return _from_bytecode(code)
     assigned = rebound(tree)
     if neutrals:
@@ -65,9 +69,9 @@ def syntax_of(code: CodeType, file: str, neutrals: Neutrals = ()) -> Syntax:
 
 
 @cache
-def _tree(code: CodeType, file: str) -> _Function | None:
+def _tree(code: CodeType, key: int) -> _Function | None:
     """This is cached, so a later edit of the file leaves the running code's identity alone."""
-    linecache.checkcache(file)
+    linecache.checkcache(file := code.co_filename)
     for compiled, trees in _functions("".join(linecache.getlines(file))).get(code.co_name, ()):
         same = compiled.co_qualname == code.co_qualname and len(trees) == 1
         if same and (compiled == code or _bytecode(compiled) == _bytecode(code)):

@@ -98,7 +98,7 @@ class Subject:
 
     def resumed(self, learner: Learner) -> Learner:
         with tempfile.TemporaryDirectory() as folder:
-            checkpoint.write(Path(folder, checkpoint.NAME), learner.save(), {})
+            checkpoint.write(Path(folder, checkpoint.NAME), learner.save())
             fresh = self.learner()
             fresh.restore(checkpoint.read(Path(folder, checkpoint.NAME))[0])
         return fresh
