@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 from clbench.engine.memory_layout import has_layout, span
 from clbench.engine.recording import Kernel, Operation, Recording, flattened, record
 from clbench.engine.replay import replay_of
+from clbench.engine.stacked_operations import STACKED
 
 
 class Generators:
@@ -41,6 +42,8 @@ class _Stacked:
     def __call__(self, *args: Any, **kwargs: Any) -> list[Any]:
         if isinstance(self.function, Kernel):
             found = self._new(self.function(*tree_map_only(Tensor, _without_gaps, args)))
+        elif (form := STACKED.get(self.function)) and (own := form(*args, **kwargs)) is not None:
+            found = self._new(own)
         elif not self.vectorises and torch.Tag.pointwise in self.function.tags and not self.results:
             found = self._new(self.function(*(_aligned(arg, args[0]) for arg in args), **kwargs))
         else:
