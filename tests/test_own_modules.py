@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import learner_of
+from support import learner_of, same, train, weights
 from torch import nn
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
@@ -86,6 +86,44 @@ def test_bfloat16_items_reach_a_module_in_its_own_precision(run):
     result = run("finetune", "split", settings)
     assert result.metrics["learning_accuracy"] > 0.9
     assert run("finetune", "split", settings).folder == result.folder
+
+
+def test_lazy_layers_work(run):
+    assert run("si", "split", own(network=nn.LazyLinear(4))).metrics["learning_accuracy"] > 0.9
+
+
+def test_the_run_records_each_outputs_class(run):
+    names = [f"kind-{letter}" for letter in "abcdefghijklmnop"]
+    data = tuple([(torch.randn(12), name) for name in names * size] for size in (3, 2))
+    for setting, first in {"task": 8, "class": 8, "domain": 0}.items():
+        record = run("finetune", "split", own(data=data, steps=1, setting=setting)).record
+        outputs = {str(number): name for number, name in enumerate(names[8:], first)}
+        assert record["classes"][1] == {"outputs": outputs, "train": 24, "scored": 16}
+
+
+class Thawing(clbench.Strategy):
+    """Trains the frozen body on the first task alone."""
+
+    def phases(self, run, task):
+        run.model.network[0].requires_grad_(run.visit == 0)
+        yield run.scenario.phase(task)
+        run.model.network[0].requires_grad_(False)
+
+
+@pytest.mark.parametrize(("strategy", "saved"), [("lwf", False), (Thawing, True)])
+def test_a_frozen_body_is_saved_only_if_it_changed(strategy, saved):
+    body = nn.Linear(12, 3000).requires_grad_(False)
+    settings = own(network=nn.Sequential(body, nn.Linear(3000, 4)), steps=2)
+    first, resumed, other = (learner_of(strategy, "split", settings) for _ in range(3))
+    train(first, 1)
+    snapshot = first.save()
+    assert any(tensor.shape == (3000, 12) for tensor in snapshot.tensors.values()) == saved
+    resumed.restore(snapshot)
+    assert same(weights(resumed), weights(first))
+    if not saved:
+        other.run.model.network[0].weight[0] += 1
+        with pytest.raises(ClbenchError, match=r"network\.0\.weight aren't those"):
+            other.restore(snapshot)
 
 
 class OnTokens(nn.Module):

@@ -133,6 +133,13 @@ class Resolver:
         """Return a setting's usual name, if this pair has it. `module:Class.c` is `Class.c`."""
         return prefix_of(given) if prefix_of(given) in self.keys else None
 
+    def small_settings(self) -> dict[str, Any]:
+        return {
+            f"{prefix_of(name)}.{key}": value
+            for name, strategy in self.strategies.items()
+            for key, value in strategy.small_settings.items()
+        }
+
     def resolve(self, given: Mapping[str, Any], seed: int = 0, tasks: int | None = None) -> Spec:
         """Apply, each over the last: class defaults, the scenario's tuned values, and `given`."""
         if seed < 0 or (tasks is not None and tasks < 1):
@@ -143,6 +150,8 @@ class Resolver:
             for prefix, plugin in self.parts.items()
             for name, value in _starting_values(plugin).items()
         }
+        for strategy in self.strategies.values():
+            start |= {k: v for k, v in strategy.scenario_settings.items() if k in self.keys}
         entries = card_of(_class(self.scenario)).tuned_for(self.strategies, start | asked)
         tuned = self.validated({k: v for entry in entries for k, v in entry.values.items()})
         # An instance already says what its values are.

@@ -1,8 +1,8 @@
 """A strategy is a dataclass of hyperparameters with a few optional hooks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -30,6 +30,10 @@ class Strategy:
     """It reads tasks before their turn, so it is a bound and not a continual learner."""
     resumable: ClassVar[bool] = True
     """If false, nothing is checkpointed and a stopped run starts again."""
+    scenario_settings: ClassVar[Mapping[str, Any]] = {}
+    """Values that it needs from any scenario that has these settings. A user's own still win."""
+    small_settings: ClassVar[Mapping[str, Any]] = {}
+    """Its own settings under `clbench check`, if the defaults take long even on tiny tasks."""
 
     def network(self, run: Run) -> nn.Module:
         """Build the network. `run.model` doesn't exist yet."""

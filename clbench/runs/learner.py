@@ -30,6 +30,7 @@ from clbench.engine.work import Coroutine, Engine, Observer, PhaseCheckpoint, Wo
 from clbench.errors import Diverged, Refused
 from clbench.runs import snapshot, structure
 from clbench.runs.execution import Execution
+from clbench.runs.frozen import FrozenWeights, frozen_in
 from clbench.runs.inferred import Inferred
 from clbench.runs.memory import require_room
 
@@ -77,11 +78,13 @@ class Learner:
         require_room(self._build_network, self.run.build_network, execution.device, spec.label)
         network = self._build_network().to(execution.device, execution.dtype)
         start_training(network)
+        frozen = frozen_in(network)
         self.run.model = Model(network, [task.head for task in curriculum.tasks], execution.device)
         for name, strategy in self.strategies.items():
             with self._hook(name, "setup"):
                 strategy.setup(self.run)
         self._as_built = structure.outline(self.run.model)
+        self._frozen = FrozenWeights(self.run.model, frozen)
 
     def _owner(self, hook: str) -> tuple[str, Strategy]:
         owners = [item for item in self.strategies.items() if item[1].overrides(hook)]
@@ -279,10 +282,11 @@ class Learner:
         state["flags"] = snapshot.flags_of(self.run.model)
         memories = {k: v for k, v in self._memories().items() if self.strategies[k].resumable}
         state |= {"optimizers": optimizers, "strategies": memories}
-        return snapshot.take(state | extra, self.run, self._as_built)
+        return self._frozen.left_out(snapshot.take(state | extra, self.run, self._as_built))
 
     def restore(self, saved: snapshot.Snapshot) -> dict[str, Any]:
         """Load a snapshot into a learner that has only been set up, and return all that it held."""
+        saved = self._frozen.put_back(saved)
         state = snapshot.revive(saved, {"strategies": self._memories()}, self.run)
         self.run.visit = state["visit"]
         self.run.model.load_state_dict(state["model"])

@@ -19,7 +19,8 @@ def require_room(
     whole: Callable[[], nn.Module], trained: Callable[[], nn.Module], device: torch.device, run: str
 ) -> None:
     """`whole` builds the network, and `trained` the part of it that trains at one time."""
-    total, active = _count(whole), _count(trained)
+    total = sum(parameter.numel() for parameter in _built(whole).parameters())
+    active = sum(p.numel() for p in _built(trained).parameters() if p.requires_grad)
     what = f"{run}, with {total:,} parameters,"
     require_memory(training_bytes(total, active), what, capacity(device))
 
@@ -34,13 +35,12 @@ def capacity(device: torch.device) -> int:
     return memory_limit()
 
 
-def _count(build: Callable[[], nn.Module]) -> int:
+def _built(build: Callable[[], nn.Module]) -> nn.Module:
     try:
         with torch.device("meta"):
-            network = build()
+            return build()
     except (NotImplementedError, RuntimeError):  # Its code needs real values, to copy or to read.
-        network = build()
-    return sum(parameter.numel() for parameter in network.parameters())
+        return build()
 
 
 @contextmanager

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from clbench import results
+from clbench.core.classification import Classification
+from clbench.core.task import Task
 from clbench.results.metrics import NAMES
 from clbench.results.schema import FORMAT
 from clbench.runs.evaluator import Evaluator
@@ -39,6 +41,7 @@ def describe(
         "sees_all_tasks": any(s.sees_all_tasks for s in strategies),
         "resumable": all(s.resumable for s in strategies),
         "parameters": sum(parameter.numel() for parameter in run.model.parameters()),
+        "trained_parameters": sum(p.numel() for p in run.model.parameters() if p.requires_grad),
         "strategy_bytes": evaluator.learner.kept_bytes(),
         **identity,
         "executions": history.executions,
@@ -52,6 +55,8 @@ def describe(
     }
     if unhashed := config.keys() - spec.config("identity").keys():
         record["unhashed"] = sorted(unhashed)
+    if any(isinstance(task, Classification) and task.classes for task in tasks):
+        record["classes"] = list(map(_classes, tasks))
     if history.abandoned:
         record["abandoned"] = history.abandoned
     if frames := run.tasks[0].frames_per_step:
@@ -59,3 +64,11 @@ def describe(
     if order:
         record["metrics"] = results.summarise(matrices, record)
     return record, matrices
+
+
+def _classes(task: Task) -> dict[str, Any]:
+    if not isinstance(task, Classification):
+        return {}
+    first = task.head.start if task.head else 0
+    outputs = {str(first + label): name for label, name in task.classes.items()}
+    return {"outputs": outputs, "train": len(task.train), "scored": len(task.scored)}

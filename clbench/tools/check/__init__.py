@@ -36,9 +36,10 @@ def examine(
     is_scenario = _is_scenario(plugin, settings or {})
     under: Any = plugin if is_scenario else scenario or ProbeScenario
     tested: Any = Bare if is_scenario else plugin
-    given = _TINY | dict(settings or {})
+    resolver = Resolver(under, tested)
+    given = _TINY | resolver.small_settings() | dict(settings or {})
     execution = Execution.choose(data_dir=data_dir, device="cpu")
-    Resolver(under, tested).resolve(given)
+    resolver.resolve(given)
     subjects = [Subject(under, tested, given, execution)]
     if under is ProbeScenario:
         without_ids = given | {"setting": "class"}

@@ -128,7 +128,8 @@ def _raw_scores(comparison: Comparison, spread: str) -> Table:
 
 def costs_of(run: Result) -> dict[str, Any]:
     keys = ("parameters", "strategy_bytes", "uses_task_ids")
-    return {**run.record["timing"], **{key: run.record[key] for key in keys}}
+    trained = {"trained_parameters": run.record.get("trained_parameters")}
+    return {**run.record["timing"], **{key: run.record[key] for key in keys}, **trained}
 
 
 def _costs(comparison: Comparison) -> Table:
@@ -138,8 +139,10 @@ def _costs(comparison: Comparison) -> Table:
         row = _name(method) | {"task ids": "yes" if record["uses_task_ids"] else "no"}
         if costs := [costs_of(run) for run in method.uncut]:
             stored = Estimate.of(own["strategy_bytes"] for own in costs)
+            trained = Estimate.of(own["trained_parameters"] for own in costs)
             row |= {
                 "parameters": f"{fmean(own['parameters'] for own in costs):,.0f}",
+                "trained": f"{trained.mean:,.0f}" if trained else "unknown",
                 "stored bytes": f"{stored.mean:,.0f}" if stored else "unknown",
                 "train s": f"{fmean(own['train_seconds'] for own in costs):,.1f}",
                 "eval s": f"{fmean(own['eval_seconds'] for own in costs):,.1f}",

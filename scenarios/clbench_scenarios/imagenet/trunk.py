@@ -36,5 +36,9 @@ class OnTrunk(MLP):
         self.trunk = copy.deepcopy(nn.Sequential(*layers))
         self.axes = {**self.axes, **{name: () for name, _ in self.trunk.named_parameters("trunk")}}
 
+    @property
+    def backbone(self) -> nn.Module:
+        return self.trunk
+
     def forward(self, x: Tensor, context: Context) -> Tensor:
         return super().forward(self.trunk(x), context)
