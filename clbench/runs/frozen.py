@@ -30,7 +30,7 @@ class FrozenWeights:
 
     def left_out(self, saved: Snapshot) -> Snapshot:
         """Put a name and a checksum in the place of each."""
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for key, tensor in saved.tensors.items():
             name = (tensor.shape, tensor.dtype) in self.kinds and self.names.get(
                 fingerprint(tensor)
