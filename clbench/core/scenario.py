@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 
 from torch import nn
 
+from clbench.core.measures import Measures
 from clbench.core.optimizers import SGD, Adam, Optimizer, RMSProp
 from clbench.core.phase import Phase
 from clbench.core.settings import option
@@ -64,6 +65,9 @@ class Scenario(ABC):
     )
     curve_every: int = option(
         0, "Record a learning curve, with a point every so many steps.", ge=0, protocol=False
+    )
+    measures: Measures = option(
+        (), "Further measures, each a function with @clbench.measure.", protocol=False, neutral=()
     )
     checkpoint_every: int = option(
         0, "Also checkpoint within a task, every so many steps.", ge=0, identity=False

@@ -32,6 +32,7 @@ from clbench.runs import snapshot, structure
 from clbench.runs.execution import Execution
 from clbench.runs.frozen import FrozenWeights, frozen_in
 from clbench.runs.inferred import Inferred
+from clbench.runs.measures import further_scores
 from clbench.runs.memory import require_room
 
 _REHEARSED_STEPS = 2
@@ -132,6 +133,8 @@ class Learner:
         if run.rehearsal and not task.rewarded:  # A model that can't be scored is refused at once.
             with self._predicting(task, run.model, "") as predict:
                 predict(task.sample(2, run.generator("rehearsal"), predict).x)
+        if run.rehearsal and run.scenario.measures:
+            self.score(task)
         return steps
 
     def _training_phases(self, task: Task, watcher: Watcher) -> Coroutine[int]:
@@ -239,10 +242,10 @@ class Learner:
         streams = self.run.streams
         with self._predicting(task, model, phase) as predict, streams.globally("score", task.index):
             generator = streams.on_device(f"{self.run.scenario.score_on} batches", task.index)
-            scores = task.score_on_device(predict, generator)
-        if isinstance(predict, Inferred):
-            return {**scores, "task_accuracy": predict.accuracy()}
-        return scores
+            scores = dict(task.score_on_device(predict, generator))
+            if isinstance(predict, Inferred):
+                scores["task_accuracy"] = predict.accuracy()
+            return scores | further_scores(self.run.scenario, task, predict, scores)
 
     @contextmanager
     def _predicting(self, task: Task, model: Model, phase: str) -> Iterator[Predict]:

@@ -11,6 +11,7 @@ from clbench.core.task import Task
 from clbench.results.metrics import NAMES
 from clbench.results.schema import FORMAT
 from clbench.runs.evaluator import Evaluator
+from clbench.runs.measures import units
 
 
 def describe(
@@ -57,6 +58,8 @@ def describe(
         record["unhashed"] = sorted(unhashed)
     if any(isinstance(task, Classification) and task.classes for task in tasks):
         record["classes"] = list(map(_classes, tasks))
+    if declared := units(spec.scenario):
+        record["units"] = declared
     if history.abandoned:
         record["abandoned"] = history.abandoned
     if frames := run.tasks[0].frames_per_step:

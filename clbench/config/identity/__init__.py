@@ -71,6 +71,8 @@ def _recorded(value: Any) -> Any:
         with suppress(PydanticSerializationError, ValueError):
             is_set = isinstance(value, set | frozenset)
             return to_jsonable_python(sorted(value, key=repr) if is_set else value)
+    if type(value) in (list, tuple):
+        return [_recorded(item) for item in value]
     return f"<{getattr(value, '__name__', type(value).__name__)} {Digest(value).text}>"
 
 
