@@ -1,5 +1,6 @@
 """Give a model the engine's kernels for a while. This is the one place that swaps layers."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -21,15 +22,16 @@ def fast_layers(
     dropout: HashedDropout | None = None,
     products: bool = True,
     relayout: bool = True,
+    rows: float = math.inf,
 ) -> Iterator[None]:
     """Afterwards the model is as it was, down to where its weights lie in memory.
 
     The CPU's sparse `products` are faster with the weights laid out anew. Turn `relayout` off for
-    a strategy's code, which may call `view` on them.
+    a strategy's code, which may call `view` on them. `rows` is the size of a batch.
     """
     parts = [part for part in model.modules() if "forward" not in vars(part)]
     dropouts = [part for part in parts if dropout and type(part) is nn.Dropout]
-    linears = [part for part in parts if products and type(part) is nn.Linear and worthwhile(part)]
+    linears = [p for p in parts if products and type(p) is nn.Linear and worthwhile(p, rows)]
     blocks = [part for part in parts if products and type(part) is ConvBlock]
     backends = [(part, part.backend) for part in parts if dropout and isinstance(part, Model)]
     swaps: list[Any] = [(sparse_linear, linears), (sparse_block, blocks)]

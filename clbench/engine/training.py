@@ -35,7 +35,8 @@ class Training:
         self.dropout = HashedDropout(drop, view.units, eager=not plan.capture)
         products, relayout = plan.sparse_products.used, not has_code(phase, work.terms)
         closing.enter_context(freezing(view.model, phase))
-        closing.enter_context(fast_layers(view.model, self.dropout, products, relayout))
+        layers = fast_layers(view.model, self.dropout, products, relayout, phase.batch_size)
+        closing.enter_context(layers)
         parts = view, phase, work.terms, work.state
         self.update = FusedUpdate(*parts, hardware.update) if plan.fused_update else Update(*parts)
         self.stepper, self.feed = Stepper(work.terms, self.update), Feed(work, self.update)

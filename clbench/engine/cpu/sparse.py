@@ -13,10 +13,13 @@ from clbench.engine.recording import Kernel
 # Above this share of non-zeros, the dense product is faster.
 _MAX_DENSITY = 0.4
 _MIN_UNITS = 64
+# With few rows and few weights, the dense product is over before the kernels have been called.
+_FEW_ROWS, _FEW_WEIGHTS = 16, 2**18
 
 
-def worthwhile(layer: nn.Linear) -> bool:
-    return min(layer.weight.shape) >= _MIN_UNITS
+def worthwhile(layer: nn.Linear, rows: float) -> bool:
+    small = rows < _FEW_ROWS and layer.weight.numel() < _FEW_WEIGHTS
+    return min(layer.weight.shape) >= _MIN_UNITS and not small
 
 
 def sparse_linear(layer: nn.Linear, x: Tensor) -> Tensor:
