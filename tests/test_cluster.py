@@ -114,3 +114,15 @@ def test_a_cluster_extends_waits_for_and_fails_runs_as_this_machine_does(cli, cl
     assert (ended.code, holder.result()) == (1, 2)
     assert "KeyError: 'mine'" in ended.out
     assert matrices("dask") == matrices("here")
+
+
+def test_losing_the_scheduler_ends_the_command_with_that_cause(cli, cluster):
+    def close_once_it_has_the_run():
+        wait_for(lambda: cluster.scheduler.tasks)
+        cluster.close()
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(close_once_it_has_the_run)
+        ended = cli(f"run {TINY} --strategy si --scheduler {cluster.scheduler_address}")
+    assert ended.code == 1
+    assert "was lost. The same command continues." in ended.out

@@ -8,6 +8,7 @@ from typer import Exit, Option
 
 from clbench.cli import options
 from clbench.errors import ClbenchError, unknown
+from clbench.limits import require_runs
 
 _TIERS = ("ci", "nightly", "full")
 
@@ -48,6 +49,7 @@ def verify(
         raise ClbenchError("--from trains nothing, so it takes no --drift, --set or --seeds.")
     tier = tier or ("full" if stored else None if drift else "ci")
     given = options.parse_settings(settings)
+    require_runs(seeds or 1)
 
     from clbench.config.identity.contents import harness_digest
     from clbench.files import write_atomically

@@ -52,8 +52,10 @@ def run_on_cluster(
                 if not caller.attend():
                     cause = caller.lack_of_workers(worker_wait)
                     time.sleep(_POLL_SECONDS)
-        except OSError as error:
-            cause = f"the scheduler at {address} was lost ({error}). {_GOES_ON}"
+        except Exception as error:
+            if client.status == "running" and not isinstance(error, OSError):
+                raise
+            cause = f"the scheduler at {address} was lost. {_GOES_ON}"
     return {n: caller.outcomes.get(n) or Outcome(spec, error=cause) for n, spec in specs.items()}
 
 
