@@ -1,7 +1,9 @@
 """Long streams, more data, a shared machine, and start-up."""
 
+import re
 import subprocess
 import sys
+import time
 
 import numpy as np
 import psutil
@@ -27,6 +29,31 @@ def test_a_task_of_a_long_stream(long_stream, task, timed, figures):
     long_stream.run.scenario = scenario
     timed(f"task {task}", lambda: long_stream.learn(Watcher()), scenario.steps)
     figures[f"GB in use at task {task}"] = psutil.Process().memory_info().rss / 1e9
+
+
+def test_five_thousand_tasks_with_a_kill(tmp_path, figures):
+    """The tasks have two steps each, so that the time is the harness's own."""
+    settings = "n_tasks=5000 full_row_every=5000 steps=2 hidden=20 batch_size=8"
+    line = [*COMMAND, "run", "--scenario", "pdigits20", "--strategy", "xdg+si", "--device", "cpu"]
+    line += [word for own in settings.split() for word in ("--set", own)]
+
+    def seconds_at_each_task(out, kill_at=None):
+        seconds = {}
+        with subprocess.Popen([*line, "--out", tmp_path / out], stderr=subprocess.PIPE) as process:
+            for found in filter(None, (re.search(rb"task (\d+)/", own) for own in process.stderr)):
+                seconds[int(found[1])] = time.perf_counter()
+                if int(found[1]) == kill_at:
+                    process.kill()
+        return seconds
+
+    seconds = seconds_at_each_task("whole")
+    for first in 1, 3999:
+        milliseconds = seconds[first + 1000] - seconds[first]
+        figures[f"ms for each of 1,000 tasks from task {first}"] = milliseconds
+    seconds_at_each_task("killed", kill_at=4000)
+    assert min(seconds_at_each_task("killed")) > 1
+    whole, killed = (next(tmp_path.glob(f"{out}/*/matrix.csv")) for out in ("whole", "killed"))
+    assert whole.read_bytes() == killed.read_bytes()
 
 
 @pytest.mark.parametrize(

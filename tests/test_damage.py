@@ -19,7 +19,7 @@ from clbench.runs import checkpoint
 def stored(request, run):
     if request.param == "today's":
         return run("si", settings={"steps": 5})
-    source = next((REPOSITORY / "results/reference").glob("split-mnist_agem_seed0*"))
+    source = next((REPOSITORY / "tests/stored/published").glob("*_seed0*"))
     return clbench.load(shutil.copytree(source, "copy"))
 
 

@@ -132,7 +132,7 @@ def identity_and_result(state, monkeypatch):
     settings |= {"steps": 2, "batch_size": 4, "Mine.setting": state["setting"]}
     execution = Execution.choose(device="cpu", engine="reference")
     job = Job(Resolver("split", "mine:Mine").resolve(settings), execution)
-    assert not job.place.sources.undigested
+    assert not job.sources.undigested
     learner = Learner(job.spec, job.curriculum, execution)
     learner.learn(Watcher())
     return job.hash, clbench.fingerprint(*learner.run.model.state_dict().values())

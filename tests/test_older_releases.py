@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import REPOSITORY
 
 import clbench
 from clbench.config.stored import completed
@@ -60,8 +59,8 @@ def test_results_are_listed_reported_and_verified(cli):
     listed = cli("runs . --outdated").out
     assert all(name in listed for name in RUNS)
     assert "progress-compress" in cli("report .").out
-    verified = cli(f"verify --from {REPOSITORY / 'results/reference'} --scenario split-mnist")
-    assert "agem" in verified.out, verified.err
+    verified = cli(f"verify --from {STORED / 'published'}")
+    assert (verified.code, "reproduce" in verified.out) == (0, True), verified.out + verified.err
 
 
 def test_another_runs_checkpoint_is_refused(cli):

@@ -1,6 +1,6 @@
 """Read a stored run's settings in today's terms."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -44,6 +44,19 @@ def completed(result: Result, parts: Mapping[str, Any] | None = None) -> Result:
         return result
     added = {"config": config, "protocol": sorted(protocol), "unhashed": sorted(unhashed)}
     return replace(result, record=result.record | added)
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+    elif isinstance(value, str):
+        yield value
+
+
+def objects_in(config: Mapping[str, Any]) -> set[str]:
+    """Return the settings that held Python objects, of which a record has only the names."""
+    return {k for k in config if any(t[:1] + t[-1:] == "<>" for t in texts_in(config[k]))}
 
 
 def changed_settings(result: Result, config: Mapping[str, Any]) -> list[str]:

@@ -34,7 +34,7 @@ class Job:
 
     def __init__(self, spec: Spec, execution: Execution) -> None:
         self.spec, self.execution = spec, execution
-        streams, sources = Streams(spec.seed, execution.device), spec.sources()
+        streams, self.sources = Streams(spec.seed, execution.device), spec.sources()
         with streams.globally("curriculum"), self._plugins_at_work():
             self.curriculum = spec.scenario.curriculum(streams, execution.data_dir)
         available = len(self.curriculum.order)
@@ -44,7 +44,7 @@ class Job:
             self.curriculum.fingerprint,
             spec.folder.parent if spec.folder else execution.out,
         )
-        self.place = afresh = Place(spec, sources, data, out)
+        self.place = afresh = Place(spec, self.sources, data, out)
         if spec.folder:
             self.place = afresh.taking_over(results.read(spec.folder))
             retrains = not checkpoint.exists_in(spec.folder) and not self.stored()
@@ -61,8 +61,7 @@ class Job:
 
     @contextmanager
     def _plugins_at_work(self) -> Iterator[None]:
-        plugins = [self.spec.scenario, *self.spec.strategies.values()]
-        with running(plugins), explained_exhaustion(self.spec.label):
+        with running(self.sources.watches), explained_exhaustion(self.spec.label):
             yield
 
     def begun(self) -> Result | None:

@@ -15,7 +15,7 @@ from clbench.config.card import components
 from clbench.config.identity import Sources, short_hash
 from clbench.config.identity.commits import commit_of
 from clbench.config.spec import Spec, prefix_of
-from clbench.config.stored import changed_code, changed_settings
+from clbench.config.stored import changed_code, changed_settings, objects_in
 from clbench.core.numerics import NUMERICS
 from clbench.errors import ClbenchError
 from clbench.files import path_safe
@@ -131,7 +131,7 @@ def resume_command(stored: Result) -> str:
         for kind, name in [("scenario", stored.scenario), *named]
         if ":" in name and not plugins.is_family(kind, name.partition(":")[0])
     }
-    objects = any(str(value).startswith("<") for value in stored.config.values())
+    objects = objects_in(stored.config)
     if objects or "__main__" in modules:
         return f"clbench.resume({str(stored.folder)!r}{', settings=...' if objects else ''})"
     imports = [word for module in sorted(modules) for word in ("--import", module)]

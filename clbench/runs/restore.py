@@ -1,7 +1,7 @@
 """Rebuild a stored run: its description, to resume it, and its learner from a kept model."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from clbench.config import plugins
 from clbench.config.card import components
 from clbench.config.identity.origin import modules_named
 from clbench.config.spec import USERS_OWN, Resolver, ScenarioLike, Spec, StrategyLike
-from clbench.config.stored import changed_settings, completed
+from clbench.config.stored import changed_settings, completed, objects_in, texts_in
 from clbench.core.model import Model
 from clbench.errors import ClbenchError
 from clbench.results import Result
@@ -50,7 +50,7 @@ def spec_of(
             )
     resolver = Resolver(scenario or result.scenario, strategy or result.strategy)
     config = completed(result, resolver.parts).config
-    objects = {k for k, v in config.items() if isinstance(v, str) and v.startswith("<")}
+    objects = objects_in(config)
     stored = {key: value for key, value in config.items() if key not in objects}
     missing = (
         objects - set(settings or ()) - set(() if needs_data else result.record.get("unhashed", ()))
@@ -62,21 +62,13 @@ def spec_of(
         )
     for key, value in stored.items():
         # Gymnasium, for one, imports the module in an id such as "module:Name".
-        for module, _ in (found for text in _texts(value) for found in modules_named(text)):
+        for module, _ in (found for text in texts_in(value) for found in modules_named(text)):
             if module not in sys.modules and key not in (settings or ()):
                 raise ClbenchError(
                     f"{result.folder} has {key}={value}. Import {module} first, if you trust it; "
                     "on the command line, give --import."
                 )
     return resolver.resolve(stored | dict(settings or {}), result.seed, result.visits or None)
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-    elif isinstance(value, str):
-        yield value
 
 
 def resumed_spec(
@@ -88,8 +80,9 @@ def resumed_spec(
 ) -> Spec:
     """Describe the rest of a run: as far as it was asked to go or, if it got there, to the end."""
     spec = spec_of(result, scenario, settings, strategy)
-    plain = {k: v for k, v in spec.config("identity").items() if not str(v).startswith("<")}
-    if changed := changed_settings(result, {k: plain[k] for k in plain.keys() & result.config}):
+    config = spec.config("identity")
+    plain = config.keys() & result.config.keys() - objects_in(config)
+    if changed := changed_settings(result, {key: config[key] for key in sorted(plain)}):
         raise ClbenchError(f"A resumed run keeps its settings, and {changed[0]}.")
     if tasks is not None and tasks < 1:
         raise ClbenchError("The number of tasks must be at least 1.")

@@ -12,7 +12,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from clbench.config import plugins
 from clbench.config.identity import origin
-from clbench.config.identity.code import code_digest
+from clbench.config.identity.code import Watch
 from clbench.config.identity.contents import content_digest, is_named
 from clbench.config.identity.digest import Digest
 from clbench.core import settings
@@ -28,14 +28,17 @@ class Sources:
     of_settings: dict[str, str] = field(default_factory=dict)
     """A digest of the files and the code that a setting brings in, for those that do."""
     undigested: list[str] = field(default_factory=list)
+    watches: list[Watch] = field(default_factory=list, compare=False)
 
     def add(self, label: str, prefix: str, plugin: Any) -> None:
         """`label` names the plugin's code, and `prefix` precedes its settings' names."""
-        # The plugin's own digest is of its code at neutral values, and so the same under any.
-        self.code[label] = self._digest([code_digest(plugin)])
         declared, in_use = settings.options(plugin), settings.in_use(plugin)
+        watches = [Watch(plugin), *([Watch(plugin, in_use)] if in_use else [])]
+        self.watches += watches
+        # The plugin's own digest is of its code at neutral values, and so the same under any.
+        self.code[label] = self._digest([watches[0].found])
         for name, value in settings.values(plugin).items():
-            branches = [code_digest(plugin, in_use)] if name in in_use else []
+            branches = [watches[-1].found] if name in in_use else []
             if declared[name].identity and (parts := [*_brought_in(value), *branches]):
                 self.of_settings[prefix + name] = self._digest(parts)
 

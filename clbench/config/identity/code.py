@@ -4,9 +4,9 @@ A plugin may fill a cache or a counter of its module as it runs. That mustn't pa
 from this one, so a digest that a run leaves behind stands for the one that it found.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from clbench.config.identity.digest import Digest
@@ -14,50 +14,44 @@ from clbench.core import settings
 
 
 @dataclass(eq=False)
-class _Watch:
+class Watch:
+    """A plugin's code as a run found it. Settings that aren't `in_use` are at neutral values."""
+
     plugin: Any
-    in_use: tuple[str, ...]
-    found: Digest
+    in_use: tuple[str, ...] = ()
+    found: Digest = field(init=False)
+
+    def __post_init__(self) -> None:
+        for watch in _running:  # The runs of a stack start while others are under way.
+            if type(watch.plugin) is type(self.plugin):
+                watch.note_changes()
+        digest = self._as_it_is()
+        self.found = _stands_for.get(digest.text, digest)
+
+    def _as_it_is(self) -> Digest:
+        neutrals = tuple(
+            (name, repr(value))
+            for name, value in settings.neutrals(self.plugin).items()
+            if name not in self.in_use and not isinstance(value, list | dict)
+        )
+        return Digest(type(self.plugin), type(self.plugin), neutrals)
 
     def note_changes(self) -> None:
-        if (now := _as_it_is(self.plugin, self.in_use).text) != self.found.text:
+        if (now := self._as_it_is().text) != self.found.text:
             _stands_for.setdefault(now, self.found)
 
 
 _stands_for: dict[str, Digest] = {}
-_watches: list[_Watch] = []
-
-
-def code_digest(plugin: Any, in_use: tuple[str, ...] = ()) -> Digest:
-    """Settings that aren't `in_use` are taken at their neutral values."""
-    for watch in _watches:  # The runs of a stack start while others are under way.
-        if type(watch.plugin) is type(plugin):
-            watch.note_changes()
-    digest = _as_it_is(plugin, in_use)
-    return _stands_for.get(digest.text, digest)
-
-
-def _as_it_is(plugin: Any, in_use: tuple[str, ...]) -> Digest:
-    neutrals = tuple(
-        (name, repr(value))
-        for name, value in settings.neutrals(plugin).items()
-        if name not in in_use and not isinstance(value, list | dict)
-    )
-    return Digest(type(plugin), type(plugin), neutrals)
+_running: list[Watch] = []
 
 
 @contextmanager
-def running(plugins: Iterable[Any]) -> Iterator[None]:
+def running(watches: Sequence[Watch]) -> Iterator[None]:
     """Within this, changes to what the plugins' code refers to are their own doing."""
-    watches = [
-        _Watch(plugin, in_use, code_digest(plugin, in_use))
-        for plugin in plugins
-        for in_use in {(), settings.in_use(plugin)}
-    ]
-    _watches.extend(watches)
+    _running.extend(watches)
     try:
         yield
     finally:
         for watch in watches:
-            _watches.remove(watch)
+            _running.remove(watch)
             watch.note_changes()
