@@ -1,8 +1,12 @@
 from .api import run as run
 from .api import run_all as run_all
 from .config.plugins import import_named as import_named
+from .core.buffer import Buffer as Buffer
+from .core.buffer import Drawn as Drawn
+from .core.buffer import Rearranged as Rearranged
 from .core.classification import Classification as Classification
 from .core.classification import Examples as Examples
+from .core.classification_scenario import Augment as Augment
 from .core.classification_scenario import ClassificationScenario as ClassificationScenario
 from .core.data import cache_dir as cache_dir
 from .core.data import download as download
@@ -11,6 +15,7 @@ from .core.data import is_dry_run as is_dry_run
 from .core.importance import fisher as fisher
 from .core.importance import gradient_moment as gradient_moment
 from .core.losses import actor_critic_loss as actor_critic_loss
+from .core.model import IMPOSSIBLE_LOGIT as IMPOSSIBLE_LOGIT
 from .core.model import FixedGates as FixedGates
 from .core.model import Model as Model
 from .core.model import Modulator as Modulator

@@ -131,6 +131,7 @@ def tiny(request, monkeypatch, tmp_path):
             settings |= {"trunk_weights": "trunk.pt", "batch_size": 2}
         elif "cifar" in name:
             monkeypatch.setattr(benchmarks, "cifar", lambda _, n, on: splits[: 1 + (on == "test")])
+            settings["network"] = "conv"
         elif "data" in fields:
             np.savez(
                 "own.npz",

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 import torch
+from made_up import coloured_squares
 from simulated_gpu import simulated_gpu
 from support import CLOSE, learner_of, same, train, train_together, write_omniglot
 from torch import nn
@@ -22,13 +23,22 @@ NETWORKS = {
     "omniglot50": {"steps": 13, "channels": 5, "batch_size": 2},
     "cognitive20": {"steps": 13, "hidden": 10, "batch_size": 2},
     "cognitive20-rl": {"steps": 13, "hidden": 10, "batch_size": 8},
+    "split": {"steps": 13, "hidden": 70, "batch_size": 4, "setting": "class", "n_tasks": 2}
+    | {"data": coloured_squares()},
 }
+CLASS_INCREMENTAL = ("er-ace", "icarl")
+RECIPE = {"epochs": 2, "steps": 500, "optimizer": "sgd", "learning_rate": 0.02, "momentum": 0.9}
+RECIPE |= {"weight_decay": 0.01, "schedule": "cosine", "augment": "crop-flip"}
 OWN = [name for name in plugins.names("strategy") if ":" not in name]
-CASES = [(name, "pdigits20", {}) for name in OWN] + [
+CASES = [(name, "split" if name in CLASS_INCREMENTAL else "pdigits20", {}) for name in OWN] + [
     ("xdg+context+si", "pdigits20", {"reset_optimizer": False, "heads": "per-task"}),
     ("xdg+replay+si", "pdigits20", {"heads": "per-task", "optimizer": "rmsprop"}),
     ("hat+online-ewc", "pdigits20", {"heads": "per-task"}),
     ("joint", "pdigits20", {"heads": "per-task"}),
+    ("xdg+derpp+si", "pdigits20", {"heads": "per-task", "derpp.buffer": 40}),
+    ("derpp+ewc", "split", RECIPE | {"derpp.buffer": 20, "unseen": "masked"}),
+    ("icarl+si", "split", RECIPE | {"icarl.buffer": 12}),
+    ("der", "omniglot50", {"der.buffer": 20}),
     ("xdg+si", "omniglot50", {}),
     ("replay", "omniglot50", {}),
     ("hat", "omniglot50", {}),

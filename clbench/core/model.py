@@ -6,13 +6,14 @@ from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from clbench.core.network import Axes, Backend, Context, Network, TaskId
 from clbench.errors import ClbenchError, Refused
 
 _DROPOUT = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
 # Finite, so that 0 x log(0) stays 0 in an entropy or a distillation loss.
-_IMPOSSIBLE_LOGIT = -1e9
+IMPOSSIBLE_LOGIT = -1e9
 _ALL_OUTPUTS = 2**31
 
 
@@ -83,6 +84,8 @@ class Model(nn.Module):
         self.modulators = nn.ModuleDict()
         self.backend = Backend()
         self.heads = tuple(heads)
+        self.open_outputs: int | None = None
+        """If set, only so many outputs compete, and the rest are `IMPOSSIBLE_LOGIT`."""
         self._one_head = len(set(heads)) == 1
         self._widest_head = max(len(head) if head else _ALL_OUTPUTS for head in heads)
         bounds = [(head.start, head.stop) if head else (0, _ALL_OUTPUTS) for head in heads]
@@ -109,6 +112,10 @@ class Model(nn.Module):
     def modulated(self) -> bool:
         """Whether the task's identity changes anything before the heads."""
         return bool(self.modulators) or getattr(self.network, "reads_task", False)
+
+    @property
+    def tells_tasks_apart(self) -> bool:
+        return self.modulated or not self._one_head
 
     def attach(self, name: str, modulator: Modulator) -> None:
         """Add per-task signals. Call it from a strategy's `setup`."""
@@ -182,7 +189,9 @@ class Model(nn.Module):
         return _logits(self.network(*arguments))
 
     def _head(self, outputs: Tensor, task: int) -> Tensor:
-        head = self.heads[task]
+        head, count = self.heads[task], self.open_outputs
+        if count and (closed := outputs.shape[-1] - count):
+            outputs = functional.pad(outputs[..., :count], (0, closed), value=IMPOSSIBLE_LOGIT)
         return outputs if head is None else outputs[..., head.start : head.stop]
 
     def _own_heads(self, outputs: Tensor, tasks: Tensor) -> Tensor:
@@ -194,7 +203,7 @@ class Model(nn.Module):
         start, stop = bounds.view(len(tasks), *[1] * (outputs.ndim - 2), 2).split(1, -1)
         columns = start + torch.arange(min(self._widest_head, outputs_each), device=tasks.device)
         chosen = outputs.gather(-1, columns.minimum(stop - 1).expand(*outputs.shape[:-1], -1))
-        return chosen.masked_fill(columns >= stop, _IMPOSSIBLE_LOGIT)
+        return chosen.masked_fill(columns >= stop, IMPOSSIBLE_LOGIT)
 
 
 def _logits(outputs: Any) -> Tensor:

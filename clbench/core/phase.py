@@ -44,12 +44,17 @@ class Phase:
     augment: Callable[[Tensor, torch.Generator], Tensor] | None = None
     """Changes each of many inputs at random, by the generator's draws. It may be any code.
 
-    Its attribute `static` says whether a strategy may also call it in static code.
+    If it is static, it can say so with an attribute `static`.
     """
     schedule: Callable[[float], float] | None = None
     """Gives the factor on the learning rate, from the share of the steps that are done."""
     weight_decay: float = 0.0
     """Adds this times each of the network's weights to its gradient, unless it is gated off."""
+
+    @property
+    def augments_statically(self) -> bool:
+        """Whether static code may call `augment`, as a draw from a buffer does."""
+        return getattr(self.augment, "static", self.augment is None)
 
 
 @dataclass
@@ -88,6 +93,26 @@ class Step:
         if self.batch.tasks is not None:
             return self.model(self.batch.x, self.batch.tasks, self.phase.name)
         return self.predict(self.batch.x)
+
+    def outputs_with(self, *others: Batch) -> list[Tensor]:
+        """Return the outputs for other batches, each example as its own task.
+
+        Unless `outputs` has been read, one pass computes it too, with joint batch statistics.
+        """
+        model, task, name = self.model, self.phase.task, self.phase.name
+        if "outputs" in vars(self):
+            return [model(other.x, self._tasks_of(other), name) for other in others]
+        batches = [self.batch, *others]
+        ids = torch.cat(list(map(self._tasks_of, batches))) if model.tells_tasks_apart else None
+        outputs = model(torch.cat([b.x for b in batches]), task.index if ids is None else ids, name)
+        own, *rest = outputs.split([len(batch.x) for batch in batches])
+        self.outputs = own[..., : len(task.head)] if task.head and self.batch.tasks is None else own
+        return rest
+
+    def _tasks_of(self, batch: Batch) -> Tensor:
+        if batch.tasks is not None:
+            return batch.tasks
+        return torch.full((len(batch.x),), self.phase.task.index, device=batch.x.device)
 
     @cached_property
     def loss(self) -> Loss:

@@ -73,6 +73,8 @@ class Task(ABC):
     index: int = 0
     head: range | None = None
     """The network outputs that this task uses, if not all of them."""
+    open_outputs: int | None = None
+    """From this task on, only so many of the network's outputs compete, if not all of them."""
     frames_per_step: int | None = None
     """For a game, the frames behind one training batch. Reports draw scores against them."""
     static: bool = False

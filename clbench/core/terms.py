@@ -51,6 +51,8 @@ class ExtraLoss:
     loss: Callable[[Step], Tensor]
     task_weight: float = 1.0
     static: bool = False
+    shares_pass: bool = False
+    """Call it before the task's loss, so that `step.outputs_with` needs only one forward pass."""
 
 
 @dataclass(frozen=True)

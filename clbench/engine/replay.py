@@ -24,7 +24,10 @@ def replay_of(recording: Recording, state: Mapping[int, Any]) -> Replay:
             operations.append(operation)
     needed, calls = lasting | set(recording.outputs), []
     for operation in reversed(operations):
-        touched = _reads(operation) | {number for _, number, _ in operation.results}
+        made = {number for _, number, _ in operation.results}
+        if made.isdisjoint(needed) and _only_selects(operation):
+            continue
+        touched = _reads(operation) | made
         calls.append(_compiled(operation, tuple(touched - needed)))
         needed |= touched
     calls.reverse()
@@ -38,6 +41,12 @@ def replay_of(recording: Recording, state: Mapping[int, Any]) -> Replay:
         return [values[number] for number in recording.outputs]
 
     return step
+
+
+def _only_selects(operation: Operation) -> bool:
+    """Such an operation has no side effect, so it needn't be done unless its result is used."""
+    function = operation.function
+    return getattr(function, "is_view", False) or function is torch.ops.aten.index_select.default
 
 
 def _reads(operation: Operation) -> set[int]:

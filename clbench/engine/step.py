@@ -40,7 +40,9 @@ class Stepper:
 
     def _differentiate(self, step: Step) -> dict[str, Tensor]:
         """Fill `step.gradients`, and return the task's own gradients for the path integral."""
-        total, added = step.loss.value, [extra.loss(step) for extra in self.extra_losses]
+        added = [extra.loss(step) for extra in self.extra_losses if extra.shares_pass]
+        total = step.loss.value
+        added += [extra.loss(step) for extra in self.extra_losses if not extra.shares_pass]
         apart = added and self.update.gradient_integral
         own = self._gradients(total, keep_graph=True) if apart else None
         for extra in self.extra_losses:

@@ -9,7 +9,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from clbench import Classification, ClbenchError, Curriculum, Streams, fingerprint, option
+from clbench import (
+    Classification,
+    ClbenchError,
+    Curriculum,
+    Rearranged,
+    Streams,
+    fingerprint,
+    option,
+)
 from clbench_scenarios.datasets.images import Sizing
 from clbench_scenarios.datasets.items import as_tensor
 from clbench_scenarios.datasets.labelled import Channels, Labelled, labelled, require_fair_test
@@ -17,7 +25,7 @@ from clbench_scenarios.datasets.sources import Source
 from clbench_scenarios.permuted.base import reordered
 from clbench_scenarios.pretrained.hub import model_files
 from clbench_scenarios.pretrained.settings import WithBackbone
-from clbench_scenarios.split.classes import tasks_of_classes
+from clbench_scenarios.split.order import ClassSplit
 
 _NAMED_CLASSES = 5
 _LONGEST_SIDE_FOR_A_BACKBONE = 256
@@ -83,32 +91,15 @@ class OwnData(OnLabelledData):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ByClass(OnLabelledData):
-    shuffle: bool = option(True, "Deal the classes to tasks by seed, instead of in sorted order.")
-
+class ByClass(OnLabelledData, ClassSplit):
     def tasks(self, data: Labelled, streams: Streams) -> list[Classification]:
-        count, least = len(data.classes), 1 if self.setting == "class" else 2
-        if count < least * self.n_tasks:
-            raise ClbenchError(
-                f"{count} classes are too few for n_tasks={self.n_tasks} of {least} or more."
-            )
-        order = torch.randperm(count, generator=streams.host("classes"))
-        order = order if self.shuffle else order.sort().values
-        groups = [group.tolist() for group in order.tensor_split(self.n_tasks)]
+        groups = self.groups(data.classes, streams)
         names = [
             " | ".join(data.classes[c] for c in group[:_NAMED_CLASSES])
             + (" | ..." if len(group) > _NAMED_CLASSES else "")
             for group in groups
         ]
-        return tasks_of_classes(
-            data.train,
-            data.scored,
-            groups,
-            self.setting,
-            data.prepare,
-            names,
-            data.classes.__getitem__,
-        )
+        return self.split(data.train, data.scored, groups, data.prepare, data.classes, names)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,8 +148,4 @@ class Permuted(OwnData, ByTransform):
 
     def transform(self, data: Labelled, generator: torch.Generator) -> Callable[[Tensor], Tensor]:
         order = torch.randperm(data.train.x.shape[1:][-2:].numel(), generator=generator)
-        return partial(_permuted, order.to(data.train.x.device), data.prepare)
-
-
-def _permuted(order: Tensor, prepare: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    return prepare(reordered(order, x))
+        return Rearranged(partial(reordered, order.to(data.train.x.device)), data.prepare)

@@ -1,6 +1,6 @@
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from clbench import ClbenchError, Setting
+from clbench import Augment, ClbenchError, OptimizerName, Setting
 from clbench_scenarios.custom.base import ByClass, ByTransform
 from clbench_scenarios.custom.networks import NetworkChoice
 from clbench_scenarios.datasets.cifar import cifar
@@ -32,6 +32,35 @@ class SplitCIFAR10(ByClass):
 @dataclass(frozen=True, kw_only=True)
 class SplitCIFAR100(SplitCIFAR10):
     """CIFAR-100 as ten tasks of ten classes."""
+
+    n_tasks: int = 10
+
+    classes = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeqCIFAR10(SplitCIFAR10):
+    """Five pairs of CIFAR-10's classes in order, on a ResNet-18, as in Buzzega et al. 2020."""
+
+    setting: Setting = "class"
+    steps: int = 0
+    epochs: int = 50
+    batch_size: int = 32
+    optimizer: OptimizerName = "sgd"
+    learning_rate: float = 0.1
+    augment: Augment = "crop-flip"
+    network: NetworkChoice = "resnet18"
+    shuffle: bool = False
+
+    card = Path(__file__).with_name("seq-cifar10.toml")
+
+    def read(self, data_dir: Path) -> Labelled:
+        return replace(super().read(data_dir), normalised=not self.backbone)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeqCIFAR100(SeqCIFAR10):
+    """CIFAR-100 as ten tasks of ten classes in order, and otherwise as `seq-cifar10`."""
 
     n_tasks: int = 10
 

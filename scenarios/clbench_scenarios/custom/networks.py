@@ -85,6 +85,7 @@ def _resnet18(shape: torch.Size, outputs: int) -> nn.Module:
         network.maxpool = nn.Identity()
     else:
         network.conv1 = nn.Conv2d(shape[0], 64, 7, stride=2, padding=3, bias=False)
+    vars(network)["static"] = True
     return network
 
 

@@ -33,6 +33,8 @@ class Labelled:
     """Whether inputs reach the network untouched."""
     divisor: float | None = None
     """What they are otherwise divided by, if not the largest."""
+    normalised: bool = False
+    """Whether images of bytes instead get zero mean and unit variance in each channel."""
 
     @property
     def largest(self) -> float:
@@ -42,6 +44,8 @@ class Labelled:
     @cached_property
     def prepare(self) -> Callable[[Tensor], Tensor]:
         """Turns stored rows into the network's inputs."""
+        if self.normalised:
+            return partial(_normalised, *_channel_moments(self.train))
         return Tensor.detach if self.as_given else partial(scaled, self.divisor or self.largest)
 
     def with_inputs(self, change: Callable[[Tensor], Tensor]) -> "Labelled":
@@ -60,6 +64,20 @@ class Labelled:
 
 def scaled(divisor: float, inputs: Tensor) -> Tensor:
     return inputs.float() / divisor
+
+
+def _channel_moments(examples: Examples) -> tuple[Tensor, Tensor]:
+    """Return the mean and the standard deviation of each channel's bytes."""
+    channels = examples.x.unbind(1)
+    counts = torch.stack([own[examples.rows].flatten().bincount(minlength=256) for own in channels])
+    shares, levels = counts.double() / counts[0].sum(), torch.arange(256, device=counts.device)
+    mean = (shares * levels).sum(1, keepdim=True)
+    spread = (shares * (levels - mean) ** 2).sum(1, keepdim=True).sqrt()
+    return mean[..., None].float(), spread.where(spread > 0, 1)[..., None].float()
+
+
+def _normalised(mean: Tensor, spread: Tensor, images: Tensor) -> Tensor:
+    return (images - mean).div_(spread)
 
 
 def labelled(

@@ -1,5 +1,5 @@
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from clbench import (
     ClbenchError,
     Curriculum,
     Examples,
+    Rearranged,
     Streams,
     Task,
     option,
@@ -48,6 +49,11 @@ class PermutedDigits(ClassificationScenario):
     def examples(self, data_dir: Path) -> tuple[Examples, Examples]:
         """Return the examples to train on and to score on."""
 
+    def rearrangement(self, streams: Streams, index: int) -> Callable[[Tensor], Tensor]:
+        """Return how one task moves the stored images' pixels."""
+        order = torch.randperm(self.pixels, generator=streams.host("permutation", index))
+        return partial(reordered, order.to(streams.device))
+
     def curriculum(self, streams: Streams, data_dir: Path) -> Curriculum:
         train, scored, fingerprint = on_device(*self.examples(data_dir), streams.device)
         tasks, shift, scale = [], 0.0, float(self.brightest)
@@ -56,9 +62,9 @@ class PermutedDigits(ClassificationScenario):
             levels = torch.arange(len(counts), device=counts.device)
             shift = float((levels * counts).sum() / counts.sum())
             scale = float(((levels - shift) ** 2 * counts).sum() / counts.sum()) ** 0.5
+        prepare = partial(_scaled, shift, scale)
         for index in range(self.n_tasks):
-            order = torch.randperm(self.pixels, generator=streams.host("permutation", index))
-            transform = partial(permute, order.to(streams.device), shift, scale)
+            transform = Rearranged(self.rearrangement(streams, index), prepare)
             head = range(10 * index, 10 * index + 10) if self.heads == "per-task" else None
             tasks.append(
                 Classification(f"task_{index + 1}", train, scored, transform, head, static=True)
@@ -79,7 +85,6 @@ def reordered(order: Tensor, images: Tensor) -> Tensor:
     return pixels.gather(1, order.expand(len(pixels), -1)).view(images.shape)
 
 
-def permute(order: Tensor, shift: float, scale: float, images: Tensor) -> Tensor:
-    """Return (pixel - shift) / scale, in the new order."""
-    moved = reordered(order, images).float()
-    return (moved.sub_(shift) if shift else moved).div_(scale)
+def _scaled(shift: float, scale: float, images: Tensor) -> Tensor:
+    pixels = images.to(torch.float32, copy=True)
+    return (pixels.sub_(shift) if shift else pixels).div_(scale)
