@@ -15,6 +15,7 @@ from .core.data import is_dry_run as is_dry_run
 from .core.importance import fisher as fisher
 from .core.importance import gradient_moment as gradient_moment
 from .core.losses import actor_critic_loss as actor_critic_loss
+from .core.measures import measure as measure
 from .core.model import IMPOSSIBLE_LOGIT as IMPOSSIBLE_LOGIT
 from .core.model import FixedGates as FixedGates
 from .core.model import Model as Model

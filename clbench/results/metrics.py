@@ -29,7 +29,7 @@ def metrics(
     baseline = np.array(untrained, float)
     parts = {
         "average_accuracy": list(final.values()),
-        "forgetting": [np.nanmax(matrix[first[t] : -1, t]) - final[t] for t in earlier],
+        "forgetting": [np.fmax.reduce(matrix[first[t] : -1, t]) - final[t] for t in earlier],
         "backward_transfer": [final[t] - matrix[last[t], t] for t in earlier],
         "forward_transfer": [matrix[v - 1, t] - baseline[t] for t, v in first.items() if v],
         "learning_accuracy": [matrix[visit, task] for task, visit in last.items()],

@@ -28,6 +28,12 @@ class Curve(TypedDict):
     scores: list[float]
 
 
+class Unit(TypedDict):
+    percent: bool
+    sign: Literal[-1, 1]
+    """1 if higher is better."""
+
+
 class Commit(TypedDict):
     commit: str
     modified: bool
@@ -77,6 +83,7 @@ class Record(TypedDict):
     engine: list[dict[str, Any]]
 
     measures: Annotated[list[str], Field(min_length=1)]
+    units: NotRequired[dict[str, Unit]]
     checksums: NotRequired[dict[str, float]]
     stream_length: Count
     planned: NotRequired[Count]
