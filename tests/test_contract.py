@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -111,6 +112,58 @@ class Rebinds(Anneals):
         return self.last
 
 
+class NearestMean(Strategy):
+    def setup(self, run):
+        self.means = torch.zeros(len(run.tasks), 64)
+
+    def consolidate(self, run, phase, trace):
+        self.means[phase.task.index] = phase.task.train.x.mean(0)
+
+    def infer_tasks(self, run, x):
+        return torch.cdist(x, self.means).argmin(1)
+
+
+class AveragesTheBatch(NearestMean):
+    def infer_tasks(self, run, x):
+        return super().infer_tasks(run, x.mean(0).expand_as(x))
+
+
+class LeansOnTheBatch(NearestMean):
+    """Only an input whose task is in doubt is swayed."""
+
+    def infer_tasks(self, run, x):
+        return super().infer_tasks(run, x.lerp(x.mean(0), 0.3))
+
+
+class LooksUpTheTestSet(Strategy):
+    def infer_tasks(self, run, x):
+        distances = [torch.cdist(x, task.scored.x).amin(1) for task in run.tasks]
+        return torch.stack(distances).argmin(0)
+
+
+class TapsTheTask(Strategy):
+    """It notes which task prepared the latest batch."""
+
+    latest = 0
+
+    def setup(self, run):
+        def noting(index, x):
+            TapsTheTask.latest = index
+            return x.float()
+
+        for task in run.tasks:
+            task.transform = partial(noting, task.index)
+
+    def infer_tasks(self, run, x):
+        return torch.full((len(x),), TapsTheTask.latest)
+
+
+def test_an_honest_choice_of_task_passes():
+    (finding,) = (found for found in examine(NearestMean) if found.rule.startswith("infers"))
+    assert not finding.problem
+    assert not finding.skipped
+
+
 class Leaks(ProbeScenario):
     def curriculum(self, streams, data_dir):
         curriculum = super().curriculum(streams, data_dir)
@@ -136,6 +189,10 @@ class TunesOnTestData(ProbeScenario):
         (Rebinds, "static code replays and stacks", "replaces a tensor"),
         (PeeksAtTestData, "reads no test data", "never `scored`"),
         (PeeksAhead, "reads no future task", "sees_all_tasks"),
+        (TapsTheTask, "infers tasks from the input alone", "changes with the true task"),
+        (LooksUpTheTestSet, "infers tasks from the input alone", "held-out data"),
+        (AveragesTheBatch, "infers tasks from the input alone", "other examples in its batch"),
+        (LeansOnTheBatch, "infers tasks from the input alone", "other examples in its batch"),
         (Leaks, "splits don't overlap", "training and test"),
         (TunesOnTestData, "splits don't overlap", "validation and test"),
     ],

@@ -290,3 +290,21 @@ def test_the_latex_compiles(awkward):
 
 def test_rounding_error_below_zero_has_no_sign():
     assert Quantity("", "", percent=True, sign=1).text(-1e-17) == "0.00"
+
+
+def test_accuracy_is_drawn_against_all_that_a_method_keeps(store, monkeypatch):
+    store("small", 0.8, 0.9, network_bytes=1000, strategy_bytes=0)
+    store("large", 0.95, network_bytes=1000, strategy_bytes=64_000)
+    store("opaque", 0.99, strategy_bytes=None)
+    points = []
+
+    def rendered(figure):
+        points.extend(tuple(bars[0].get_xydata()[0]) for bars in figure.axes[0].containers)
+        return {}
+
+    monkeypatch.setattr(figures, "FIGURES", {"size": figures.FIGURES["size"]})
+    monkeypatch.setattr(figures, "rendered", rendered)
+    report = clbench.report("results")
+    (picture,) = figures.draw(report.comparisons[0], report.choices).values()
+    np.testing.assert_allclose(sorted(set(points)), [(1000, 85), (65_000, 95)])
+    assert "unknown for opaque" in picture.caption

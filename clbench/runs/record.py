@@ -23,6 +23,7 @@ def describe(
     tasks = run.tasks[: max(order, default=-1) + 1]
     matrices = history.matrices(order) or {"accuracy": np.empty((0, 0))}
     strategies, config = spec.strategies.values(), spec.config()
+    network = run.model.network
     takes_ids = any(s.needs_task_ids for s in strategies) or any(run.model.heads)
     record: dict[str, Any] = {
         "format": FORMAT,
@@ -43,6 +44,7 @@ def describe(
         "resumable": all(s.resumable for s in strategies),
         "parameters": sum(parameter.numel() for parameter in run.model.parameters()),
         "trained_parameters": sum(p.numel() for p in run.model.parameters() if p.requires_grad),
+        "network_bytes": sum(t.nbytes for t in (*network.parameters(), *network.buffers())),
         "strategy_bytes": evaluator.learner.kept_bytes(),
         **identity,
         "executions": history.executions,

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 from unittest import mock
 
 from torch import nn
 
-from clbench.config.spec import Resolver
 from clbench.core.classification import Classification, Examples
 from clbench.core.phase import Step
 from clbench.core.run import Run
@@ -15,12 +13,12 @@ from clbench.core.scenario import Curriculum
 from clbench.errors import ClbenchError, Refused
 from clbench.runs.learner import Learner, Watcher
 from clbench.tools.check.capture import declarations_hold
+from clbench.tools.check.choices import choices_use_only_the_input
 from clbench.tools.check.probes import ProbeGates
-from clbench.tools.check.trial import ROUNDING, VISITS, Skipped, Subject, finish
+from clbench.tools.check.trial import HELD_OUT, ROUNDING, VISITS, Skipped, Subject, finish, watch
 
 # Real data sets hold a few duplicates.
 _SHARED_INPUTS_ALLOWED = 0.02
-_HELD_OUT = ("scored", "score")
 _TRAINING = ("train", "sample", "take", "batches", "draw")
 
 
@@ -34,7 +32,7 @@ def repeatable(subject: Subject) -> str | None:
 
 
 def exact_resume(subject: Subject) -> str | None:
-    if not all(strategy.resumable for strategy in _strategies(subject)):
+    if not all(strategy.resumable for strategy in subject.strategies()):
         raise Skipped("it declares resumable = False")
     try:
         difference = subject.baseline().differs(finish(subject.learner(), subject.resumed))
@@ -49,7 +47,7 @@ def exact_resume(subject: Subject) -> str | None:
 
 
 def engines_agree(subject: Subject) -> str | None:
-    if any(strategy.overrides("learn") for strategy in _strategies(subject)):
+    if any(strategy.overrides("learn") for strategy in subject.strategies()):
         raise Skipped("it brings its own training loop")
     for variant in (subject, replace(subject, strategy=[subject.strategy, ProbeGates])):
         try:
@@ -96,16 +94,8 @@ def _reads(subject: Subject, attributes: tuple[str, ...]) -> list[tuple[int, int
     reads: list[tuple[int, int]] = []
     visit = 0
 
-    def watch(curriculum: Curriculum) -> None:
-        for task in curriculum.tasks:
-
-            class Watched(type(task)):  # type: ignore[misc]
-                def __getattribute__(self, name: str) -> Any:
-                    if name in attributes:
-                        reads.append((visit, self.index))
-                    return super().__getattribute__(name)
-
-            task.__class__ = Watched
+    def prepare(curriculum: Curriculum) -> None:
+        watch(curriculum.tasks, attributes, lambda task: reads.append((visit, task)))
 
     def build_network(run: Run) -> nn.Module:
         before, network = len(reads), run.scenario.build_network(run.tasks)
@@ -114,14 +104,14 @@ def _reads(subject: Subject, attributes: tuple[str, ...]) -> list[tuple[int, int
         return network
 
     with mock.patch.object(Run, "build_network", build_network):
-        learner = subject.learner(prepare=watch)
+        learner = subject.learner(prepare=prepare)
         while (visit := learner.run.visit) < min(VISITS, len(learner.run.order)):
             learner.learn(Watcher())
     return reads
 
 
 def no_test_data(subject: Subject) -> str | None:
-    if reads := _reads(subject, _HELD_OUT):
+    if reads := _reads(subject, HELD_OUT):
         return (
             f"the held-out data of task {reads[0][1] + 1} is read during training. Use `sample` or "
             "`train`, never `scored` or `score`."
@@ -130,7 +120,7 @@ def no_test_data(subject: Subject) -> str | None:
 
 
 def no_future_tasks(subject: Subject) -> str | None:
-    if any(strategy.sees_all_tasks for strategy in _strategies(subject)):
+    if any(strategy.sees_all_tasks for strategy in subject.strategies()):
         raise Skipped("it declares sees_all_tasks = True")
     order = subject.curriculum().order
     if early := [t for visit, t in _reads(subject, _TRAINING) if t not in order[: visit + 1]]:
@@ -168,10 +158,6 @@ def _inputs(task: Classification, examples: Examples) -> set[int]:
     return {hash(row.tobytes()) for batch in task.batches(examples) for row in batch.x.numpy()}
 
 
-def _strategies(subject: Subject) -> list[Any]:
-    return list(Resolver(subject.scenario, subject.strategy).strategies.values())
-
-
 Rule = Callable[[Subject], str | None]
 
 _FOR_ALL: dict[str, Rule] = {
@@ -182,5 +168,8 @@ _FOR_ALL: dict[str, Rule] = {
     "scoring has no side effects": scoring_changes_nothing,
     "reads no test data": no_test_data,
 }
-FOR_STRATEGIES = _FOR_ALL | {"reads no future task": no_future_tasks}
+FOR_STRATEGIES = _FOR_ALL | {
+    "reads no future task": no_future_tasks,
+    "infers tasks from the input alone": choices_use_only_the_input,
+}
 FOR_SCENARIOS = _FOR_ALL | {"splits don't overlap": splits_are_disjoint}

@@ -1,7 +1,7 @@
 """Short runs in memory, for rules to compare."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from clbench.config.spec import Resolver
 from clbench.core.classification import Classification
 from clbench.core.scenario import Curriculum
+from clbench.core.task import Task
 from clbench.runs import checkpoint
 from clbench.runs.execution import Execution
 from clbench.runs.job import Job
@@ -21,6 +22,7 @@ from clbench.tools.check.probes import PROBES
 
 VISITS = 3
 ROUNDING = 1e-7
+HELD_OUT = ("scored", "score")
 _SCORED_EXAMPLES = 64
 
 
@@ -53,6 +55,9 @@ class Subject:
     settings: Mapping[str, Any]
     execution: Execution
     _baseline: Ending | None = field(default=None, init=False)
+
+    def strategies(self) -> list[Any]:
+        return list(Resolver(self.scenario, self.strategy).strategies.values())
 
     def curriculum(self, seed: int = 0, **changes: Any) -> Curriculum:
         spec = Resolver(self.scenario, self.strategy).resolve({**self.settings, **changes}, seed)
@@ -119,3 +124,18 @@ def ending(learner: Learner) -> Ending:
     order = learner.run.order[:VISITS]
     tensors = {name: tensor.clone() for name, tensor in learner.run.model.state_dict().items()}
     return Ending(tensors, [learner.score(learner.run.tasks[index]) for index in order])
+
+
+def watch(
+    tasks: Sequence[Task], attributes: tuple[str, ...], note: Callable[[int], object]
+) -> None:
+    """From now on, give `note` a task's index whenever one of these attributes of it is used."""
+    for task in tasks:
+
+        class Watched(type(task)):  # type: ignore[misc]
+            def __getattribute__(self, name: str) -> Any:
+                if name in attributes:
+                    note(self.index)
+                return super().__getattribute__(name)
+
+        task.__class__ = Watched

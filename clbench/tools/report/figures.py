@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
 from clbench.results import Result
 from clbench.tools.report.choices import Choices
 from clbench.tools.report.drawing import Canvas, style_of
 from clbench.tools.report.groups import Comparison
-from clbench.tools.report.methods import Method
+from clbench.tools.report.methods import Estimate, Method
+from clbench.tools.report.summary import total_bytes
 from clbench.tools.verify.published import comparable
 from clbench.ui.plotting import rendered, styled_figure
 from clbench.ui.terminal import printable
 
 _NAMED_TASKS_PER_INCH = 6.2
 _LEAST_RANGE_OF_COLOURS = 10  # In points, so that the loss of one doesn't look like a collapse.
+_MARGIN, _WIDE_RANGE = 1.7, 20  # As ratios, on a logarithmic axis.
 _PUBLISHED: dict[str, Any] = {"marker": "*", "ms": 8, "fillstyle": "none", "ls": "", "zorder": 3}
 
 
@@ -109,6 +111,36 @@ def _final_scores(canvas: Canvas) -> str:
     return f"Each task at the end.{canvas.about_bands}"
 
 
+def _sizes(canvas: Canvas) -> str | None:
+    """A method is left out if what it holds is opaque, or was measured only at another length."""
+    sizes = [Estimate.of(map(total_bytes, method.uncut)) for method in canvas.methods]
+    if not any(sizes):
+        return None
+    axes, headline, marks = canvas.axes(), canvas.comparison.quantities[0], []
+    for method, size in zip(canvas.methods, sizes, strict=True):
+        style = style_of(method) | {"ls": "", "markersize": 4.5}
+        marks.append(Line2D([], [], **style))
+        if size and (score := method.estimate(headline.name)):
+            spread = 100 * (score.spread(canvas.choices.spread) or 0)
+            axes.errorbar(size.mean, 100 * score.mean, spread, elinewidth=1, **style)
+    known = [size.mean for size in sizes if size]
+    axes.set(xscale="log", xlabel="all that is kept", ylabel=canvas.unit)
+    axes.set_xlim(min(known) / _MARGIN, max(known) * _MARGIN)
+    wide = max(known) > _WIDE_RANGE * min(known)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1,) if wide else (1, 2, 5), numticks=8))
+    axes.xaxis.set_major_formatter(EngFormatter("B"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.grid(alpha=0.25)
+    canvas.legend(marks)
+    unknown = [method.label for method, size in zip(canvas.methods, sizes, strict=True) if not size]
+    return (
+        "The final score against the bytes of the network and of whatever the method stores: "
+        f"masks, examples, importances and bases.{canvas.about_bands.replace('Bands', 'Bars')}"
+        + f" The size is unknown for {', '.join(unknown)}."
+        * bool(unknown)
+    )
+
+
 def _games(canvas: Canvas) -> str | None:
     """Frames are the protocol's: what a method plays in phases of its own isn't counted."""
     first = canvas.comparison.first
@@ -147,6 +179,7 @@ FIGURES: dict[str, Callable[[Canvas], str | None]] = {
     "average": _averages,
     "matrix": _heat_maps,
     "final": _final_scores,
+    "size": _sizes,
     "games": _games,
 }
 """A function that returns None doesn't apply to the comparison."""

@@ -12,6 +12,7 @@ from clbench.tools.report.quantities import Quantity
 from clbench.tools.verify.published import final_percent
 from clbench.ui.tables import Table
 
+_BYTES_PER_PARAMETER = 4  # For a record without `network_bytes`.
 _WORDS = ("method", "settings", "task", "task ids", "run", "status", "error")
 _RAW = Quantity("", "", percent=False, sign=1)
 
@@ -126,10 +127,18 @@ def _raw_scores(comparison: Comparison, spread: str) -> Table:
     return Table(f"{comparison.title}: raw {measure}", rows, _WORDS)
 
 
+def total_bytes(run: Result) -> int | None:
+    """Return the size of the network and of what the strategies hold, if that is known."""
+    stored = run.record["strategy_bytes"]
+    network = run.record.get("network_bytes", _BYTES_PER_PARAMETER * run.record["parameters"])
+    return None if stored is None else network + stored
+
+
 def costs_of(run: Result) -> dict[str, Any]:
     keys = ("parameters", "strategy_bytes", "uses_task_ids")
-    trained = {"trained_parameters": run.record.get("trained_parameters")}
-    return {**run.record["timing"], **{key: run.record[key] for key in keys}, **trained}
+    costs = run.record["timing"] | {key: run.record[key] for key in keys}
+    trained = run.record.get("trained_parameters")
+    return costs | {"trained_parameters": trained, "total_bytes": total_bytes(run)}
 
 
 def _costs(comparison: Comparison) -> Table:
