@@ -9,6 +9,7 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from support import TINY
@@ -189,6 +190,12 @@ def test_equal_modules_have_one_digest():
         return found.text
 
     assert digest() == digest()
+
+
+def test_the_state_of_a_librarys_object_counts():
+    one, same, other = (Digest(np.random.default_rng(seed)) for seed in (0, 0, 1))
+    assert not one.undigested
+    assert one.text == same.text != other.text
 
 
 def test_a_factory_that_a_setting_names_is_part_of_the_identity(write):

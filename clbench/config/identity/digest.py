@@ -19,6 +19,7 @@ from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
+from rich.console import Console
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
@@ -32,6 +33,7 @@ from clbench.core.data import fingerprint
 _SCALARS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 _WITHOUT_BEARING = (
     RemovableHandle,
+    Console,
     logging.Logger,
     logging.Handler,
     io.TextIOWrapper,
@@ -167,7 +169,7 @@ class Digest:
         if not self._is_own(module.get("__name__", "?"), module.get("__file__")):
             yield origin.package_of(module["__name__"]), code.co_qualname
             if "__wrapped__" in vars(function):
-                yield vars(function)["__wrapped__"]
+                yield vars(function)["__wrapped__"], vars(function).get("registry")
             else:
                 yield [cell.cell_contents for cell in function.__closure__ or ()]
             return

@@ -11,6 +11,7 @@ from pathlib import Path
 from clbench.config import plugins
 
 _MEMBER = re.compile(r"([^\W\d][\w.]*):([^\W\d][\w./-]*)")
+_MADE_BY_EXTENSIONS = ("_cython_", "pybind11_")
 _STDLIB = Path(sysconfig.get_path("stdlib"))
 
 
@@ -49,7 +50,7 @@ def modules_named(text: str) -> Iterator[tuple[str, str]]:
 def is_own(module: str, place: str | None, packages: frozenset[str] = frozenset()) -> bool:
     """A package with plugins is its own code, even if installed. So is a notebook."""
     package = package_of(module)
-    if package == "clbench":
+    if package == "clbench" or package.startswith(_MADE_BY_EXTENSIONS):
         return False
     if package in packages or package in _with_plugins():
         return True
