@@ -300,11 +300,10 @@ def test_accuracy_is_drawn_against_all_that_a_method_keeps(store, monkeypatch):
 
     def rendered(figure):
         points.extend(tuple(bars[0].get_xydata()[0]) for bars in figure.axes[0].containers)
-        return {}
+        return {"png": b""}
 
     monkeypatch.setattr(figures, "FIGURES", {"size": figures.FIGURES["size"]})
     monkeypatch.setattr(figures, "rendered", rendered)
-    report = clbench.report("results")
-    (picture,) = figures.draw(report.comparisons[0], report.choices).values()
-    np.testing.assert_allclose(sorted(set(points)), [(1000, 85), (65_000, 95)])
-    assert "unknown for opaque" in picture.caption
+    clbench.report("results", out="report")
+    np.testing.assert_allclose(sorted(points), [(1000, 85), (65_000, 95)])
+    assert "unknown for opaque" in Path("report/report.html").read_text()
