@@ -35,7 +35,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_finish(session):
-    SELECTED.extend(item.nodeid for item in session.items)
+    if not session.config.option.collectonly:
+        SELECTED.extend(item.nodeid for item in session.items)
 
 
 def pytest_runtest_setup(item):
