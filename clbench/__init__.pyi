@@ -1,3 +1,4 @@
+from .api import resume as resume
 from .api import run as run
 from .api import run_all as run_all
 from .config.plugins import import_named as import_named

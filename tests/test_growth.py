@@ -144,5 +144,5 @@ def test_a_checkpoint_neither_imports_nor_calls_a_class(run, named):
     saved.tree[1]["network.body.1"]["class"] = named
     checkpoint.write(path, saved, history, own)
     with pytest.raises(ClbenchError, match="no such module class is imported"):
-        clbench.api.resume(result, device="cpu")
+        clbench.resume(result, device="cpu")
     assert not Path("imported").exists()

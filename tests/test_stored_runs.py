@@ -12,7 +12,6 @@ from support import TINY
 
 import clbench
 from clbench import ClbenchError
-from clbench.api import resume
 from clbench.cli.runs import STATES
 from clbench.locks import Lock
 
@@ -95,8 +94,8 @@ def test_python_resumes_a_run_whose_class_has_no_name_to_import(run):
 
     short = run(Local, tasks=1)
     with pytest.raises(ClbenchError, match="Local"):
-        resume(short)
-    assert resume(short.folder, tasks=3, strategy=Local, quiet=True).visits == 3
+        clbench.resume(short)
+    assert clbench.resume(short.folder, tasks=3, strategy=Local, quiet=True).visits == 3
 
 
 def rows(ended):

@@ -86,9 +86,9 @@ def _state(result: Result) -> str:
 
 def _compare(result: Result) -> tuple[list[str] | None, str]:
     if result.numerics != NUMERICS:
-        return ["clbench"], ""
+        return ["another clbench made it"], ""
     if "resumed" in result.record:
-        return ["resumed"], ""
+        return ["other code began it"], ""
     try:
         spec = spec_of(result, needs_data=False)
         return changed_code(result, spec, spec.sources()), ""
