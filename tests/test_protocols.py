@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import learner_of, train
+from support import learner_of, train, weights, write_omniglot
 
 from clbench import Refused
 from clbench.config.spec import Resolver
@@ -54,3 +54,33 @@ def test_independent_gates_leave_a_binomial_number_of_units():
 def test_a_draw_that_leaves_a_task_no_units_is_refused():
     with pytest.raises(Refused, match="leaves none of hidden1's 5 units"):
         learner_of("xdg", settings={"n_tasks": 50, "hidden": 5, "xdg.draw": "independent"})
+
+
+def test_omniglots_distortion_and_heads_can_be_scaled(tmp_path):
+    data = write_omniglot(tmp_path, 2, 2)
+
+    def built(**settings):
+        run = learner_of("finetune", "omniglot50", settings | {"copies": 1}, data_dir=data).run
+        examples = run.tasks[0].train
+        drawings, copies = run.tasks[0].transform(examples.x[examples.rows]).chunk(2)
+        return (drawings - copies).abs().mean(), run.model.network.output.weight
+
+    (none, zero), (usual, heads), (more, half) = (
+        built(distortion=0, head_scale=0),
+        built(),
+        built(distortion=2, head_scale=0.5),
+    )
+    assert none == 0 < usual < more
+    assert not zero.any()
+    assert torch.equal(half, heads / 2)
+
+
+@pytest.mark.parametrize("reset", [True, False])
+def test_the_active_column_keeps_its_weights_and_renews_its_adapters(reset):
+    settings = {"progress-compress.examples": 8, "progress-compress.reset_adapters": reset}
+    learner = learner_of("progress-compress", settings=settings)
+    train(learner, 1)
+    before = weights(learner)
+    next(learner.strategies["progress-compress"].phases(learner.run, learner.run.tasks[1]))
+    changed = [name for name, now in weights(learner).items() if not torch.equal(now, before[name])]
+    assert changed == (learner.run.model.names_in("network.active.adapters") if reset else [])

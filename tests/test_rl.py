@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import learner_of
+from support import learner_of, train
 
 import clbench
 from clbench import ClbenchError, Refused
@@ -156,3 +156,25 @@ def test_reports_normalise_each_game_before_averaging(cli, run):
     means = pd.read_csv("report/report.csv").query("quantity == 'average_accuracy'")["mean"]
     assert means.tolist() == pytest.approx([(0.25 + 1) / 2, (0.5 + 0.5) / 2])
     assert Path("report/1-gym-games.png").exists()
+
+
+@pytest.mark.parametrize("scenario", ["minatar", "pdigits20"])
+def test_compression_has_the_scale_of_the_tasks_loss(scenario):
+    """A game sums its loss over the batch, and a classification takes the mean."""
+    learner = learner_of("progress-compress", scenario, TINY if scenario == "minatar" else {})
+    run, task = learner.run, learner.run.tasks[0]
+    _, compress = learner.strategies["progress-compress"].phases(run, task)
+    step = clbench.Step(run.model, compress, 0, torch.Generator().manual_seed(0))
+    with clbench.inference(run.model):
+        found = step.loss.value
+        teacher = task.logits(run.model(step.batch.x, 0, "progress"))
+    p, q = ((logits / 2).softmax(-1) for logits in (teacher, task.logits(step.outputs)))
+    each = 2**2 * (p * (p / q).log()).sum(-1)
+    torch.testing.assert_close(found, each.sum() if scenario == "minatar" else each.mean())
+
+
+def test_rmsprop_starts_from_a_mean_square_of_one():
+    learner = learner_of("finetune", "gym", TINY | {"steps": 1})
+    moved = train(learner, 1).traces[0].displacement["network.layers.output.bias"]
+    # From zero, any first step would be ten times the learning rate.
+    assert 0 < moved[0].abs() < 5 * learner.run.scenario.learning_rate

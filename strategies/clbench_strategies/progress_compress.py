@@ -35,21 +35,24 @@ class ProgressCompress(OnlineEWC):
     temperature: float = option(2.0, "Softens both distributions in the distillation.", gt=0)
     compress_rate: float = option(0.5, "Scales the learning rate while compressing.", gt=0)
     reset_active: bool = option(False, "Start each task with a new active column.")
+    reset_adapters: bool = option(True, "Start each task with new adapters.", neutral=False)
 
     def network(self, run: Run) -> nn.Module:
         return TwoColumns(column_of(run.build_network()), _new_active_column(run))
 
     def phases(self, run: Run, task: Task) -> Iterator[Phase]:
         if self.reset_active:
-            _reset_active_column(run)
+            _renew(run)
+        elif self.reset_adapters and run.visit:
+            # Kept, the output's adapter grows with every task, until a new head blows SGD up.
+            _renew(run, "adapters")
         usual, signals = run.scenario.phase(task), run.model.names_in("modulators")
         active = run.model.names_in("network.active") + signals
         progress = replace(usual, name="progress", parameters=active)
         try:
             yield progress
         except Diverged:
-            # A kept column's activity grows from task to task, until a new head can blow SGD up.
-            _reset_active_column(run)
+            _renew(run)
             yield progress
 
         rate = self.compress_rate * usual.optimizer.learning_rate
@@ -81,7 +84,8 @@ class ProgressCompress(OnlineEWC):
                 targets = answer(step.batch.x)
             else:
                 targets = answers[step.positions]
-            return distillation(task.logits(step.outputs), targets, self.temperature)
+            scale = len(targets) if task.summed else 1
+            return scale * distillation(task.logits(step.outputs), targets, self.temperature)
 
         return loss
 
@@ -98,8 +102,10 @@ def _new_active_column(run: Run) -> LateralColumn:
     return LateralColumn(column_of(run.build_network()), sources=1)
 
 
-def _reset_active_column(run: Run) -> None:
-    run.model.get_submodule("network.active").load_state_dict(_new_active_column(run).state_dict())
+def _renew(run: Run, part: str = "") -> None:
+    """Give the active column, or a part of it, new random weights."""
+    old, new = run.model.get_submodule("network.active"), _new_active_column(run)
+    old.get_submodule(part).load_state_dict(new.get_submodule(part).state_dict())
 
 
 class TwoColumns(Network):

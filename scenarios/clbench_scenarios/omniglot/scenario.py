@@ -39,6 +39,10 @@ class Omniglot50(ClassificationScenario):
     learning_rate: float = 0.1
     passes: int = option(1, "How often the stream goes through the alphabets.", ge=1, le=1000)
     copies: int = option(20, "Rotated and shifted copies of each training drawing.", ge=0, le=1000)
+    distortion: float = option(
+        1.0, "Scales the copies' range of 10 degrees and 2 pixels.", ge=0, le=10, neutral=1
+    )
+    head_scale: float = option(1.0, "Scales the heads' initial weights.", ge=0, neutral=1)
     channels: int = option(64, "Filters in each of the four blocks.", ge=1)
     start: int = option(0, "Move this many alphabets from the stream's start to its end.", ge=0)
 
@@ -50,14 +54,17 @@ class Omniglot50(ClassificationScenario):
         tasks, outputs = [], 0
         for index in order.tolist():
             generator = streams.host("copies", index)
-            drawings = Drawings(train[index].images, scored[index].images, self.copies, generator)
+            images = train[index].images, scored[index].images
+            drawings = Drawings(*images, self.copies, self.distortion, generator)
             head = range(outputs, outputs := outputs + len(train[index].images))
             tasks.append(drawings.task(train[index].name, head, streams.device))
         digest = fingerprint(*(alphabet.images for alphabet in (*train, *scored)))
         return Curriculum(tasks, digest, [*range(len(tasks))] * self.passes)
 
     def build_network(self, tasks: Sequence[Task]) -> nn.Module:
-        return ConvNet((1, SIZE, SIZE), [self.channels] * BLOCKS, outputs_for(tasks))
+        network = ConvNet((1, SIZE, SIZE), [self.channels] * BLOCKS, outputs_for(tasks))
+        network.output.weight.data *= self.head_scale
+        return network
 
 
 class Drawings:
@@ -67,7 +74,12 @@ class Drawings:
     """
 
     def __init__(
-        self, train: Tensor, scored: Tensor, copies: int, generator: torch.Generator
+        self,
+        train: Tensor,
+        scored: Tensor,
+        copies: int,
+        distortion: float,
+        generator: torch.Generator,
     ) -> None:
         self.images = torch.cat([train.flatten(0, 1), scored.flatten(0, 1)])[:, None]
         characters = torch.arange(len(train))
@@ -77,7 +89,7 @@ class Drawings:
         trained = len(train) * train.shape[1]
         self.sources = torch.cat([torch.arange(len(labels)), torch.arange(trained).repeat(copies)])
         self.labels, self.scored = labels[self.sources], slice(trained, len(labels))
-        draws = torch.empty(3, len(self.sources)).uniform_(-1, 1, generator=generator)
+        draws = distortion * torch.empty(3, len(self.sources)).uniform_(-1, 1, generator=generator)
         draws[:, : len(labels)] = 0
         # Sampling grids run from -1 to 1, so a pixel is 2 / SIZE.
         angle, (right, down) = (

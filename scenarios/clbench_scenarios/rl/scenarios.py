@@ -65,7 +65,7 @@ class MinAtar(GameSequence):
 
     steps: int = 2500
     unroll: int = 5
-    learning_rate: float = 0.003
+    learning_rate: float = 0.01
     epsilon: float = 1e-6
     reset_optimizer: bool = True
     passes: int = 1

@@ -81,7 +81,7 @@ class Playing(Task):
     rules: Rules
     encode: Callable[[np.ndarray, torch.device], Tensor]
 
-    rewarded = True
+    rewarded = summed = True
 
     def __post_init__(self) -> None:
         self.name = self.game.name
