@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import write_imagenet, write_omniglot
+from support import write_backbone, write_imagenet, write_omniglot
 
 import clbench
 from clbench.cli import main
@@ -129,7 +129,7 @@ def tiny(request, monkeypatch, tmp_path):
             write_imagenet(tmp_path / "imagenet32")
             torch.save(new_trunk().state_dict(), "trunk.pt")
             settings |= {"trunk_weights": "trunk.pt", "batch_size": 2}
-        elif "cifar" in name:
+        elif "cifar" in name and "data" not in fields:
             monkeypatch.setattr(benchmarks, "cifar", lambda _, n, on: splits[: 1 + (on == "test")])
             settings["network"] = "conv"
         elif "data" in fields:
@@ -141,6 +141,8 @@ def tiny(request, monkeypatch, tmp_path):
                 y_test=splits[1][1],
             )
             settings = {"data": "own.npz", "hidden": 16}
+            if fields["backbone"].default:
+                settings |= {"backbone": write_backbone(tmp_path / "vit"), "backbone_size": 16}
         elif "unroll" in fields:
             pytest.importorskip("gymnasium")
             settings |= {"batch_size": 2, "unroll": 3, "episodes": 1, "time_limit": 4, "steps": 2}

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -16,11 +17,23 @@ from clbench.engine import driver
 from clbench.runs.execution import Execution
 from clbench.runs.job import Job
 from clbench.runs.learner import Learner, Watcher
+from clbench.tools.check.probes import ProbeOnTransformer
 
 REPOSITORY = Path(__file__).parent.parent
 TINY = "--scenario pdigits20 --set steps=20 --set hidden=80 --set n_tasks=4 --device cpu"
 CLOSE = {"rtol": 1e-7, "atol": 1e-9}
 EXACT = {"steps": 6, "hidden": 80, "n_tasks": 4, "dropout": 0, "input_dropout": 0, "batch_size": 16}
+
+
+CLOSED_FORM, ON_A_TRANSFORMER = ("ncm", "ranpac", "slda"), ("l2p", "lora")
+
+
+def small_case(strategy):
+    """Return a small scenario that a strategy runs on, and its settings."""
+    settings = Resolver("pdigits20", strategy).small_settings()
+    if strategy in (*ON_A_TRANSFORMER, "er-ace", "icarl"):
+        return ProbeOnTransformer, settings | {"setting": "class", "steps": 6, "batch_size": 16}
+    return "pdigits20", settings
 
 
 def learner_of(
@@ -123,3 +136,11 @@ def write_imagenet(folder, pickled=False):
         else:
             np.savez(folder / name, **content)
     return pixels[:10].reshape(200, 3072)
+
+
+def write_backbone(folder):
+    """Write a tiny untrained vision transformer as timm does, and return its folder's name."""
+    timm = pytest.importorskip("timm")
+    torch.manual_seed(0)
+    timm.models._hub.save_for_hf(timm.create_model("test_vit"), folder, safe_serialization=True)
+    return str(folder)

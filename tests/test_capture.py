@@ -6,7 +6,16 @@ import pytest
 import torch
 from made_up import coloured_squares
 from simulated_gpu import simulated_gpu
-from support import CLOSE, learner_of, same, train, train_together, write_omniglot
+from support import (
+    CLOSE,
+    CLOSED_FORM,
+    ON_A_TRANSFORMER,
+    learner_of,
+    same,
+    train,
+    train_together,
+    write_omniglot,
+)
 from torch import nn
 
 import clbench
@@ -29,7 +38,9 @@ NETWORKS = {
 CLASS_INCREMENTAL = ("er-ace", "icarl")
 RECIPE = {"epochs": 2, "steps": 500, "optimizer": "sgd", "learning_rate": 0.02, "momentum": 0.9}
 RECIPE |= {"weight_decay": 0.01, "schedule": "cosine", "augment": "crop-flip"}
-OWN = [name for name in plugins.names("strategy") if ":" not in name]
+# These spend their time in a few large products, and declare nothing static.
+EAGER = (*CLOSED_FORM, *ON_A_TRANSFORMER)
+OWN = [name for name in plugins.names("strategy") if ":" not in name and name not in EAGER]
 CASES = [(name, "split" if name in CLASS_INCREMENTAL else "pdigits20", {}) for name in OWN] + [
     ("xdg+context+si", "pdigits20", {"reset_optimizer": False, "heads": "per-task"}),
     ("xdg+replay+si", "pdigits20", {"heads": "per-task", "optimizer": "rmsprop"}),

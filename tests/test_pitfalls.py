@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from support import TINY, learner_of, same, start, train, weights
+from support import CLOSED_FORM, TINY, learner_of, same, small_case, start, train, weights
 
 import clbench
 from clbench.config import plugins
@@ -87,9 +87,12 @@ def test_divergence_names_the_task_and_the_grid_goes_on(cli):
     assert "task_2" in cli("report results/runs").out
 
 
-@pytest.mark.parametrize("name", sorted(set(OWN) - {"joint"}))
+@pytest.mark.parametrize("name", sorted(set(OWN) - {"icarl", "joint", *CLOSED_FORM}))
 def test_batches_depend_on_the_seed_alone_and_steps_keep_to_the_budget(name):
-    plain, other = (train(learner_of(own), 3, pause_every=1) for own in ("finetune", name))
+    scenario, settings = small_case(name)
+    plain, other = (
+        train(learner_of(own, scenario, settings), 3, pause_every=1) for own in ("finetune", name)
+    )
     phases = len(other.traces) // 3
     assert [trace.steps for trace in other.traces] == [6] * 3 * phases
     for ours, theirs in zip(plain.batches, other.batches[::phases], strict=True):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import TINY, learner_of, start, train
+from support import TINY, learner_of, small_case, start, train
 from torch import nn
 
 import clbench
@@ -72,13 +72,14 @@ def test_a_full_disk_at_any_write_loses_nothing(run, monkeypatch, writes):
 
 @pytest.mark.parametrize("name", OWN)
 def test_every_strategy_resumes_to_the_unbroken_matrix(run, monkeypatch, name):
-    settings = {"reset_optimizer": False, "steps": 8}
+    scenario, settings = small_case(name)
+    settings |= {"reset_optimizer": False, "steps": 8}
     with monkeypatch.context() as patch:
         fill_disk(patch, 8)
         with pytest.raises(ClbenchError):
-            run(name, settings=settings, out="broken")
+            run(name, scenario, settings, out="broken")
     assert clbench.load("broken")[0].visits == 2
-    resumed, whole = (run(name, settings=settings, out=out) for out in ("broken", "whole"))
+    resumed, whole = (run(name, scenario, settings, out=out) for out in ("broken", "whole"))
     assert resumed.matrix.equals(whole.matrix)
     assert resumed.record["timing"]["steps"] == whole.record["timing"]["steps"]
 

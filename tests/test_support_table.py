@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from support import REPOSITORY
+from support import ON_A_TRANSFORMER, REPOSITORY
 
 from clbench import Classification, Refused
 from clbench.config import plugins
@@ -27,7 +27,7 @@ def is_refused(scenario, strategy, settings, execution):
     resolver = Resolver(scenario, strategy)
     few = {key: 4 for key in [f"{strategy}.examples"] if resolver.key(key)}
     try:
-        spec = resolver.resolve(BUDGET | settings | few)
+        spec = resolver.resolve(BUDGET | settings | few | resolver.small_settings())
         curriculum = Job(spec, execution).curriculum
         for task in curriculum.tasks[:2]:
             if isinstance(task, Classification):
@@ -50,6 +50,8 @@ def test_every_strategy_runs_or_is_refused(scenario, tiny):
     settings, data_dir = tiny(scenario)
     execution = Execution.choose(data_dir=data_dir, device="cpu")
     refused = [s for s in plugins.names("strategy") if is_refused(scenario, s, settings, execution)]
+    if "backbone" not in settings:  # The docs say so once, above the table.
+        refused = [name for name in refused if name not in ON_A_TRANSFORMER]
     if set(BRIDGED) <= set(refused):
         refused = [name for name in refused if name not in BRIDGED] + ["avalanche:*"]
     row = f"| `{scenario}` | {', '.join(f'`{name}`' for name in refused) or 'None'} |"
