@@ -70,6 +70,7 @@ def test_a_mended_plugin_starts_afresh_and_offers_to_go_on(cli, edit):
 def test_a_run_says_which_settings_differ_from_the_likest(cli):
     cli(f"run {TINY} --strategy si --tasks 1 --set si.c=0.5 --set steps=3")
     cli(f"run {TINY} --strategy si --tasks 1 --set si.c=0.5")
+    assert "differs: si.c was 0.5" in cli(f"run {TINY} --strategy si --dry-run").out
     assert "differs: si.c was 0.5. To continue" in cli(f"run {TINY} --strategy si --tasks 1").err
     assert "afresh" not in cli(f"run {TINY} --strategy si --tasks 1 --seed 1").err
 

@@ -40,11 +40,8 @@ class Job:
         available = len(self.curriculum.order)
         self.visits = min(spec.tasks or available, available)
         self.resumable = all(strategy.resumable for strategy in spec.strategies.values())
-        data, out = (
-            self.curriculum.fingerprint,
-            spec.folder.parent if spec.folder else execution.out,
-        )
-        self.place = afresh = Place(spec, self.sources, data, out)
+        out = spec.folder.parent if spec.folder else execution.out
+        self.place = afresh = Place(spec, self.sources, self.curriculum.fingerprint, out)
         if spec.folder:
             self.place = afresh.taking_over(results.read(spec.folder))
             retrains = not checkpoint.exists_in(spec.folder) and not self.stored()

@@ -14,8 +14,9 @@ from clbench.config import plugins
 from clbench.config.card import components
 from clbench.config.identity import Sources, short_hash
 from clbench.config.identity.commits import commit_of
+from clbench.config.identity.origin import modules_named
 from clbench.config.spec import Spec, prefix_of
-from clbench.config.stored import changed_code, changed_settings, objects_in
+from clbench.config.stored import changed_code, changed_settings, objects_in, texts_in
 from clbench.core.numerics import NUMERICS
 from clbench.errors import ClbenchError
 from clbench.files import path_safe
@@ -87,9 +88,8 @@ class Place:
         return found | {key: value for key, value in optional.items() if value}
 
     def _differences(self, stored: Result) -> list[str]:
-        return changed_settings(stored, self.spec.config("identity")) + changed_code(
-            stored, self.spec, self.sources
-        )
+        settings = changed_settings(stored, self.spec.config("identity"))
+        return settings + changed_code(stored, self.spec, self.sources)
 
     def news(self, begun: Result | None) -> Iterator[str]:
         """Yield what a user should know as training starts."""
@@ -100,11 +100,14 @@ class Place:
                 f"{', '.join(self.sources.undigested)} can't be digested, so this run is never "
                 "reused. If it stops, continue it with --resume or clbench.resume."
             )
-        if not begun and (reason := self._why_afresh()):
-            yield reason
+        if not begun and (likest := self.likest()):
+            other, reasons = likest
+            can_go_on = checkpoint.exists_in(other.folder) and other.record["data"] == self.data
+            offer = f" To continue that one instead: {_resume_command(other)}" if can_go_on else ""
+            yield f"starting afresh, as {other.folder} differs: {reasons}.{offer}"
 
-    def _why_afresh(self) -> str | None:
-        """Name the likest run beside this one, which the user may have expected to go on with."""
+    def likest(self) -> tuple[Result, str] | None:
+        """Return the run beside this one that a user may have expected, and how it differs."""
         config = self.spec.config("identity")
         folders = self.folder.parent.glob(f"{folder_stem(self.spec)}_*")
         others = [run for own in sorted(folders) if own != self.folder and (run := _peek(own))]
@@ -117,20 +120,17 @@ class Place:
         if "resumed" in other.record:
             found.append("other code began it")
         more = ["and more"] if len(found) > _NAMED_DIFFERENCES else []
-        reasons = "; ".join(found[:_NAMED_DIFFERENCES] + more) or "its folder was renamed"
-        text = f"starting afresh, as {other.folder} differs: {reasons}."
-        if not checkpoint.exists_in(other.folder) or other.record["data"] != self.data:
-            return text
-        return f"{text} To continue that one instead: {resume_command(other)}"
+        return other, "; ".join(found[:_NAMED_DIFFERENCES] + more) or "its folder was renamed"
 
 
-def resume_command(stored: Result) -> str:
+def _resume_command(stored: Result) -> str:
     named: list[tuple[plugins.Kind, str]] = [("strategy", n) for n in components(stored.strategy)]
     modules = {
         name.partition(":")[0]
         for kind, name in [("scenario", stored.scenario), *named]
         if ":" in name and not plugins.is_family(kind, name.partition(":")[0])
     }
+    modules |= {found[0] for text in texts_in(stored.config) for found in modules_named(text)}
     objects = objects_in(stored.config)
     if objects or "__main__" in modules:
         return f"clbench.resume({str(stored.folder)!r}{', settings=...' if objects else ''})"

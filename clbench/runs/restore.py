@@ -52,9 +52,10 @@ def spec_of(
     config = completed(result, resolver.parts).config
     objects = objects_in(config)
     stored = {key: value for key, value in config.items() if key not in objects}
-    missing = (
-        objects - set(settings or ()) - set(() if needs_data else result.record.get("unhashed", ()))
-    )
+    missing = objects - {
+        *(settings or ()),
+        *(() if needs_data else result.record.get("unhashed", ())),
+    }
     if missing := {key for key in missing if not (strategy if "." in key else scenario)}:
         raise ClbenchError(
             f"{result.folder} had Python objects as {min(missing)}. Give them again, in "
@@ -89,7 +90,8 @@ def resumed_spec(
     planned = None if result.complete else result.record.get("planned")
     # Every setting was given just now, which doesn't make the strengths the user's own.
     tuning = result.record["tuning"] if spec.tuning == USERS_OWN else spec.tuning
-    return replace(spec, tasks=tasks or planned, tuning=tuning, folder=result.folder)
+    folder = result.folder.resolve() if result.folder.name in ("", "..") else result.folder
+    return replace(spec, tasks=tasks or planned, tuning=tuning, folder=folder)
 
 
 def restore(result: Result, execution: Execution, spec: Spec) -> Restored:

@@ -13,13 +13,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from clbench.config.identity.digest import Digest
+from clbench.config.identity.digest import OF_EVERY_MODULE, Digest
 from clbench.runs import classes
 
 Outline = dict[str, dict[str, Any]]
 """For each module by its path: its class, its members in order, and its attributes."""
 
-_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
+_UNCHANGED: Any = object()
+_FUNCTIONS = (FunctionType, BuiltinFunctionType)
 _SAVED_OTHERWISE = {
     "training",
     "_modules",
@@ -87,11 +88,9 @@ def _attributes(part: nn.Module) -> dict[str, Any]:
         name: value
         for name, value in vars(part).items()
         if name not in _SAVED_OTHERWISE | _OF_RECURRENT_LAYERS
-        and (name not in _OF_EVERY_MODULE or value)
+        and (name not in OF_EVERY_MODULE or value)
     }
-    return own | {
-        n: own for n, own in part._buffers.items() if n in part._non_persistent_buffers_set
-    }
+    return own | {name: part._buffers.get(name) for name in part._non_persistent_buffers_set}
 
 
 class Builder:
@@ -117,13 +116,12 @@ class Builder:
             part = copy.deepcopy(part)
         assert part is not None
         self._place(path, part)
-        part._non_persistent_buffers_set = set(
-            entry.get("transient", part._non_persistent_buffers_set)
-        )
+        if "transient" in entry:
+            part._non_persistent_buffers_set = set(entry["transient"])
         for kind in "parameters", "buffers", "modules":
             members = getattr(part, f"_{kind}")
             before = dict(members)
-            wanted = dict(entry[kind]) if kind in entry else dict.fromkeys(before, ...)
+            wanted = dict(entry[kind]) if kind in entry else dict.fromkeys(before, _UNCHANGED)
             members.clear()
             for name, own in wanted.items():
                 where = f"{path}.{name}".lstrip(".")
@@ -131,24 +129,22 @@ class Builder:
         return part
 
     def _member(self, kind: str, path: str, present: Any, wanted: Any) -> Any:
-        """`wanted` is `...` for one that hasn't changed."""
-        if wanted is None or (wanted is ... and (present is None or id(present) in self.placed)):
-            return wanted and present
-        first = path if wanted is ... else wanted if kind == "modules" else wanted[0]
-        if first != path:
-            return self.built[first]
+        if wanted is _UNCHANGED:
+            if present is None or id(present) in self.placed:
+                return present
+            return self._module(path, present) if kind == "modules" else self._place(path, present)
+        if wanted is None:
+            return None
         if kind == "modules":
-            return self._module(path, present)
-        if wanted is not ...:
-            empty = torch.empty(wanted[1], dtype=getattr(torch, wanted[2]), device=self.device)
-            if kind == "buffers" and (present is None or present.shape != empty.shape):
-                present = empty
-            elif present is None or id(present) in self.placed:
-                present = (
-                    nn.Parameter(empty, requires_grad=False) if kind == "parameters" else empty
-                )
-            elif present.shape != empty.shape:
-                present.data = empty  # A strategy's own optimiser may refer to it.
+            return self._module(path, present) if wanted == path else self.built[wanted]
+        first, shape, dtype = wanted
+        if first != path:  # It is tied to an earlier one.
+            return self.built[first]
+        empty = torch.empty(shape, dtype=getattr(torch, dtype), device=self.device)
+        if present is None or id(present) in self.placed:
+            present = nn.Parameter(empty, requires_grad=False) if kind == "parameters" else empty
+        elif present.shape != empty.shape:
+            present.data = empty  # A strategy's own optimiser may refer to it.
         return self._place(path, present)
 
     def _place(self, path: str, thing: Any) -> Any:
@@ -174,29 +170,23 @@ class Builder:
                 if isinstance(saved, list):
                     holder[name] = unpack(saved[0], holder.get(name))
                 elif path in self.new or isinstance(holder.get(name), _FUNCTIONS):
-                    for found in self._like(part, name, saved):
+                    if (found := self._like(part, name, saved)) is not None:
                         holder[name] = found
-                        break
-                    else:
-                        if path in self.new:
-                            raise Unbuildable(
-                                f"has a new {type(part).__name__} with an unsaved {name}"
-                            )
+                    elif path in self.new:
+                        raise Unbuildable(f"has a new {type(part).__name__} with an unsaved {name}")
             if isinstance(part, nn.RNNBase):
                 part._init_flat_weights()
 
-    def _like(self, part: nn.Module, name: str, saved: dict[str, str]) -> Iterator[Any]:
-        """Yield an equal attribute of any layer, or the function of that name, such as `relu`."""
+    def _like(self, part: nn.Module, name: str, saved: dict[str, str]) -> Any:
+        """Return an equal attribute of any layer, or the function of that name, such as `relu`."""
         places = [vars(nn.functional), vars(sys.modules.get(type(part).__module__, nn))]
         functions = [place.get(saved["name"]) for place in places]
         functions.append(getattr(torch._C._VariableFunctions, saved["name"], None))
         others = [vars(other)[name] for other in [part, *self.models] if name in vars(other)]
         for value in others + [own for own in functions if isinstance(own, _FUNCTIONS)]:
             if Digest(value).text == saved["digest"]:
-                yield copy.deepcopy(value)
-
-
-_FUNCTIONS = (FunctionType, BuiltinFunctionType)
+                return copy.deepcopy(value)
+        return None
 
 
 def _local_class(name: str) -> type | None:

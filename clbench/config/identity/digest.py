@@ -41,7 +41,7 @@ _WITHOUT_BEARING = (
     type(threading.Lock()),
     type(threading.RLock()),
 )
-_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
+OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _PICKLE_PROTOCOL = 4
 
 
@@ -212,9 +212,9 @@ def _is_written(member: Any) -> bool:
 def _attributes(module: nn.Module) -> Iterator[Any]:
     """PyTorch's empty attributes vary with its version, and its hooks' keys with the process."""
     for name, value in sorted(vars(module).items()):
-        if name in _OF_EVERY_MODULE and not value:
+        if name in OF_EVERY_MODULE and not value:
             continue
-        hooks = name in _OF_EVERY_MODULE and "hook" in name and isinstance(value, dict)
+        hooks = name in OF_EVERY_MODULE and "hook" in name and isinstance(value, dict)
         yield name
         yield _Named(list(value.values()) if hooks else value, f"{type(module).__name__}.{name}")
 

@@ -1,6 +1,5 @@
 """Find the values that a function refers to: in its module, its closure and its own imports."""
 
-import builtins
 import importlib
 import importlib.util
 import inspect
@@ -27,18 +26,18 @@ _OF_THE_JOB = {
     "SLURM_JOBID",
     "TMPDIR",
 }
-_READ_ANY_NAME = (builtins.globals, builtins.eval, builtins.exec)
+_READ_ANY_NAME: dict[str, Any] = {"globals": globals, "eval": eval, "exec": exec}
 
 
 class References:
     def __init__(self, function: FunctionType, syntax: Syntax, is_own: IsOwn) -> None:
         self.syntax, self.is_own, self.module = syntax, is_own, function.__globals__
-        known = function.__builtins__ | self.module
         # `__file__` and `__name__` tell where the code is, and not what it does.
-        self.names = {n: known[n] for n in syntax.outer if n in known and not n.startswith("__")}
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
+        outer = [name for name in syntax.outer if not name.startswith("__")]
+        self.names = {n: _READ_ANY_NAME[n] for n in outer if n in _READ_ANY_NAME}
+        self.names |= {name: self.module[name] for name in outer if name in self.module}
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        for name, cell in cells:
             with suppress(ValueError):  # An empty cell.
                 self.names[name] = cell.cell_contents
         for bound, module, member in syntax.imports:
@@ -66,11 +65,9 @@ class References:
                 keys = [key for own in chains for key in _keys(own)] + self.syntax.strings
                 keys += [other for other in found.values() if isinstance(other, str)]
                 value = {
-                    key: os.environ[key]
-                    for key in keys
-                    if key in os.environ and key not in _OF_THE_JOB
+                    key: os.environ[key] for key in sorted({*keys} & {*os.environ} - _OF_THE_JOB)
                 }
-            elif any(value is reader for reader in _READ_ANY_NAME):
+            elif any(value is reader for reader in _READ_ANY_NAME.values()):
                 value = members(self.module)
             yield chain[0], value
 
@@ -97,15 +94,14 @@ class References:
 
     def files(self) -> Iterator[Path]:
         """Yield the files that it plainly reads, as in `torch.load("weights.pt")`."""
-        beside = Path(self.module.get("__file__") or "").parent
+        beside = os.path.dirname(self.module.get("__file__") or "")
         for part in self.syntax.read:
             if isinstance(part, tuple) and part[0] not in self.names:
                 continue
-            if isinstance(
-                name := self._follow(part) if isinstance(part, tuple) else part, str | Path
-            ):
-                places = (folder / os.path.expanduser(name) for folder in (Path(), beside))
-                yield from [place for place in places if os.path.isfile(place)][:1]
+            name = self._follow(part) if isinstance(part, tuple) else part
+            if isinstance(name, str | Path):
+                places = (os.path.join(own, os.path.expanduser(name)) for own in ("", beside))
+                yield from [Path(place) for place in places if os.path.isfile(place)][:1]
 
 
 def _keys(chain: Chain) -> list[str]:

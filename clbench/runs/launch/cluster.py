@@ -84,7 +84,11 @@ class _Caller:
         self.deserted: float | None = None
 
     def add(self, number: int, spec: Spec) -> None:
-        folder = Job(spec, self.here).folder
+        job = Job(spec, self.here)
+        if not job.begun():  # A worker can't see the runs beside it.
+            for line in job.place.news(None):
+                self.progress.message(f"{spec.label}: {line}")
+        folder = job.folder
         self.runs[number] = _Run(spec, Mirror(folder), Lock(folder / LOCK))
         self._submit(number)
 

@@ -25,5 +25,7 @@ def _state(spec: Spec, execution: Execution) -> str:
         return "unknown, as its data is missing"
     if job.stored():
         return "done"
-    begun = job.begun()
-    return f"{begun.status} after {begun.visits} of {job.visits} tasks" if begun else "to do"
+    if begun := job.begun():
+        return f"{begun.status} after {begun.visits} of {job.visits} tasks"
+    likest = job.place.likest()
+    return f"to do; {likest[0].folder.name} differs: {likest[1]}" if likest else "to do"
