@@ -115,6 +115,14 @@ class Classification(Task):
         for positions in _shuffled(len(examples), examples.rows.device).tensor_split(parts):
             yield self.take(examples, positions)
 
+    def score_classes(self, predict: Predict) -> dict[str, float]:
+        """Return the accuracy on each of the named `classes` that has scored examples."""
+        pairs = [(batch.y, predict(batch.x).argmax(-1)) for batch in self.scored_batches()]
+        labels, predicted = (torch.cat(column).cpu() for column in zip(*pairs, strict=True))
+        sizes, right = labels.bincount(), labels.bincount((predicted == labels).double())
+        present = [label for label in sizes.nonzero()[:, 0].tolist() if label in self.classes]
+        return {self.classes[label]: float(right[label] / sizes[label]) for label in present}
+
     def _accuracy(self, predict: Predict) -> Tensor:
         right = [predict(batch.x).argmax(-1) == batch.y for batch in self.scored_batches()]
         return torch.cat(right).sum(dtype=torch.float64) / len(self.scored)

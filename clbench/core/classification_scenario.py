@@ -49,6 +49,12 @@ class ClassificationScenario(Scenario):
     augment: Augment = option(
         "none", "crop, flip or crop-flip; from Python, a transform of one input.", neutral="none"
     )
+    curve_seen: bool = option(
+        False,
+        "Score all the classes seen so far at each point of curve_every.",
+        protocol=False,
+        neutral=False,
+    )
 
     has_images: ClassVar[bool] = True
     """False if the inputs only have the shape of images, as permuted pixels and features do."""
@@ -56,6 +62,8 @@ class ClassificationScenario(Scenario):
     def __post_init__(self) -> None:
         if not self.steps and not self.epochs:
             raise ClbenchError("Give steps or epochs: with both at 0, nothing would train.")
+        if self.curve_seen and not self.curve_every:
+            raise ClbenchError("curve_seen needs the steps between its points: set curve_every.")
         if self.momentum and self.optimizer != "sgd":
             raise ClbenchError(
                 f"momentum is SGD's. Give --set optimizer=sgd, not {self.optimizer}."

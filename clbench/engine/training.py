@@ -143,6 +143,8 @@ class Training:
                 step.loss = mapped(step.recent, lambda rows: rows[-1])
             if before // _STEPS_BETWEEN_CHECKS < self.done // _STEPS_BETWEEN_CHECKS:
                 require_finite([step.loss.value], self.work.phase.task.name)
+        if self.work.observer.pause_every and self.needs_model(0):
+            self.view.write_back()
         self.work.observer.stepped(step)
         self._act_periodically(step)
         every = self.checkpoint.every if self.checkpoint else 0

@@ -19,6 +19,7 @@ from clbench.results import schema
 from clbench.results.matrices import ROW_LABEL, Cells, checksum, read_csv, to_csv
 from clbench.results.matrices import as_text as as_text
 from clbench.results.metrics import curve_area, metrics
+from clbench.results.pooled import pooled_metrics
 from clbench.results.schema import FORMAT
 
 
@@ -102,6 +103,14 @@ class Result:
         """The score on each task (columns) after each finished task (rows, from 1)."""
         return self.measure(None)
 
+    @property
+    def class_accuracy(self) -> "pd.Series[float]":
+        """The accuracy on each named class at the end, by task and class."""
+        found = zip(self.record["tasks"], self.record.get("class_accuracy", ()), strict=False)
+        rows = [(task, *item) for task, own in found for item in own.items()]
+        table = pd.DataFrame(rows, columns=["task", "class", "accuracy"])
+        return table.set_index(["task", "class"])["accuracy"]
+
     def measure(self, name: str | None) -> pd.DataFrame:
         """Return the matrix of any measure in `record["measures"]`."""
         return frame(self._cells(name or self.record["measures"][0]), self.record["tasks"])
@@ -155,6 +164,7 @@ class Result:
         }
         shorter["untrained"] = self.record["untrained"][: len(tasks)]
         result = replace(self, record=self.record | shorter, _longer=self)
+        result.record.pop("class_accuracy", None)
         matrices = {name: result._cells(name) for name in self.record["measures"]}
         result.record["metrics"] = summarise(matrices, result.record)
         return result
@@ -175,10 +185,14 @@ def matrix_file(measures: list[str], name: str | None) -> str:
 def summarise(matrices: dict[str, Any], record: Mapping[str, Any]) -> dict[str, float | None]:
     """Return the standard metrics of the first measure, and the average of each other one."""
     main, *others = (metrics(m, record["order"], record["untrained"]) for m in matrices.values())
+    sizes = [own.get("scored") for own in record.get("classes", ())]
+    if sizes and all(sizes):
+        main |= pooled_metrics(next(iter(matrices.values())), record["order"], sizes)
     for name, found in zip(list(matrices)[1:], others, strict=True):
         main[f"average_{name}"] = found["average_accuracy"]
-    if areas := [curve_area(curve["steps"], curve["scores"]) for curve in record["curves"]]:
-        main["learning_curve_area"] = float(np.mean(areas))
+    for name, key in ("learning_curve_area", "scores"), ("anytime_accuracy", "seen"):
+        if areas := [curve_area(own["steps"], own[key]) for own in record["curves"] if key in own]:
+            main[name] = float(np.mean(areas))
     return main
 
 

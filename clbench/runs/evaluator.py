@@ -5,10 +5,13 @@ import dataclasses
 import math
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from clbench.core.classification import Classification
 from clbench.core.phase import Phase, Step, Trace
 from clbench.engine.plan import Plan
 from clbench.engine.work import Coroutine, PhaseCheckpoint
@@ -32,6 +35,7 @@ class Evaluator(Watcher):
         """Takes a name, a value and the number of steps so far."""
         self._fraction, self._steps = 0.0, 0
         self.pause_every = self.run.scenario.curve_every
+        self._curve_seen = getattr(self.run.scenario, "curve_seen", False)
 
     def training(self, visits: int, after_visit: Callable[[], None]) -> Coroutine[None]:
         """Go on until `visits` are finished. The last row is always measured in full."""
@@ -47,7 +51,13 @@ class Evaluator(Watcher):
                 steps = yield from self.learner.learning(self)
             self.history.timing["steps"] += steps
             self.score_row(full=self.run.visit == visits or self._is_due(self.run.visit))
+            self._score_classes(wanted=self.run.visit == visits)
             after_visit()
+
+    def _score_classes(self, *, wanted: bool) -> None:
+        tasks = self.run.tasks[: max(self.run.order[: self.run.visit]) + 1] if wanted else ()
+        with self.history.timed("eval_seconds"):
+            self.history.class_accuracy = list(map(self.learner.score_classes, tasks))
 
     def _is_due(self, visit: int) -> bool:
         return visit % self.run.scenario.full_row_every == 0
@@ -137,10 +147,19 @@ class Evaluator(Watcher):
             self._add_point(step)
 
     def _draws_curve(self, phase: Phase) -> bool:
-        return bool(self.run.scenario.curve_every and phase.steps and not phase.objective)
+        wanted = self._curve_seen or not phase.objective
+        return bool(self.run.scenario.curve_every and phase.steps and wanted)
 
     def _add_point(self, step: Step) -> None:
         with self.history.timed("eval_seconds"):
             scores = self.learner.score(step.phase.task, step.model, step.phase.name)
+            if self._curve_seen:
+                self.history.curves[-1].setdefault("seen", []).append(self._pooled_so_far())
         self.history.curves[-1]["steps"].append(step.index + 1)
         self.history.curves[-1]["scores"].append(next(iter(scores.values())))
+
+    def _pooled_so_far(self) -> float:
+        run = self.run
+        tasks = [run.tasks[index] for index in sorted(set(run.order[: run.visit + 1]))]
+        scores = [next(iter(own.values())) for own in self.learner.scores(tasks)]
+        return fmean(scores, [len(cast(Classification, task).scored) for task in tasks])

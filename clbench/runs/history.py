@@ -22,6 +22,8 @@ class History:
     stream's matrix is mostly empty, and so costs only what was measured."""
     untrained: dict[str, float] = field(default_factory=dict)
     curves: list[dict[str, Any]] = field(default_factory=list)
+    class_accuracy: list[dict[str, float]] = field(default_factory=list)
+    """For each task, by class. It is measured only where a run ends."""
     distances: list[float] = field(default_factory=list)
     """How far each visit moved the parameters."""
     abandoned: list[dict[str, Any]] = field(default_factory=list)

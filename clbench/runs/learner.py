@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from clbench.config.spec import Spec, fresh_strategies
 from clbench.core import settings
+from clbench.core.classification import Classification
 from clbench.core.model import Model, start_training
 from clbench.core.phase import Phase, Trace
 from clbench.core.run import Run
@@ -122,6 +123,8 @@ class Learner:
     def learning(self, watcher: Watcher) -> Coroutine[int]:
         run = self.run
         task = run.tasks[run.order[run.visit]]
+        if not any(strategy.sees_all_tasks for strategy in self.strategies.values()):
+            run.model.open_outputs = task.open_outputs
         name, owner = self._owner("learn")
         if owner.overrides("learn"):
             with self._hook(name, "learn"):
@@ -237,6 +240,13 @@ class Learner:
             }
             for own in found
         ]
+
+    def score_classes(self, task: Task) -> dict[str, float]:
+        if not isinstance(task, Classification) or not task.classes:
+            return {}
+        seeded = self.run.streams.globally("score", task.index)
+        with self._predicting(task, self.run.model, "") as predict, seeded:
+            return task.score_classes(predict)
 
     def _score(self, task: Task, model: Model, phase: str) -> Mapping[str, Tensor | float]:
         streams = self.run.streams
