@@ -77,5 +77,5 @@ def test_a_run_and_a_checkpoint_of_format_1_still_open(cli):
     learner = learner_of(result.strategy, settings=result.config)
     learner.restore(checkpoint.read(result.folder / checkpoint.NAME)[0])
     assert learner.score(learner.run.tasks[0])["accuracy"] == result.matrix.loc[2, "task_1"]
-    assert len(learner.strategies["replay"].stored["y"]) == 20
     train(learner, 1)
+    assert learner.strategies["replay"].memory.stored["task"].bincount().tolist() == [10] * 3

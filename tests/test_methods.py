@@ -158,13 +158,13 @@ def test_an_implicit_step_takes_the_penalty_at_its_end(engine):
 def test_replay_weights_its_losses_and_uses_each_examples_own_gate():
     learner = learner_of("xdg+replay", settings={"replay.per_class": 1, "replay.batch_size": 9})
     train(learner, 2)
-    run, stored = learner.run, learner.strategies["replay"].stored
+    run, stored = learner.run, learner.strategies["replay"].memory.take(torch.arange(20))
     phase = run.scenario.phase(run.tasks[2])
     (term,) = learner.strategies["replay"].terms(run, phase)
     drawn = torch.randint(20, (9,), generator=run.generator("replay"))
-    assert set(stored["task"][drawn].tolist()) == {0, 1}
+    assert set(stored.tasks[drawn].tolist()) == {0, 1}
     losses = [
-        cross_entropy(run.model(stored["x"][i, None], int(stored["task"][i])), stored["y"][i, None])
+        cross_entropy(run.model(stored.x[i, None], int(stored.tasks[i])), stored.y[i, None])
         for i in drawn
     ]
     assert term.task_weight == pytest.approx(1 / 3)

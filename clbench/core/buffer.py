@@ -12,11 +12,12 @@ from clbench.core.classification import Classification, Examples
 from clbench.core.phase import Phase, Step
 from clbench.core.run import Run
 from clbench.core.sampler import stored_task
-from clbench.core.task import Batch
+from clbench.core.task import Batch, filled
 from clbench.errors import Refused
 from clbench.limits import require_memory
 
 Transform = Callable[[Tensor], Tensor]
+_EXTRA = "stored "
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,10 @@ class Rearranged:
 
 @dataclass
 class Drawn(Batch):
-    """Examples from a buffer, with their tasks and whatever else was stored with them."""
-
-    extras: Mapping[str, Tensor] | None = None
+    """Examples from a buffer, with their tasks. `drawn["name"]` is what was stored with them."""
 
     def __getitem__(self, name: str) -> Tensor:
-        return (self.extras or {})[name]
+        return vars(self)[_EXTRA + name]
 
     def count(self) -> Tensor | int:
         """Return how many of them are real: all, or those that `mask` marks."""
@@ -147,18 +146,20 @@ class Buffer:
         extras: Mapping[str, Tensor],
         chosen: Tensor | None = None,
     ) -> dict[str, Tensor]:
+        plain = type(task).take is Classification.take
         if not self.stored:
-            self.raw_for = task.index
-        elif self.raw_for is not None and self._prepare() != _stages(task).prepare:
+            self.raw_for = task.index if plain else None
+        elif self.raw_for is not None and not (plain and self._prepare() == _stages(task).prepare):
             self.stored["x"], self.raw_for = self._prepare()(self.stored["x"]), None
         if chosen is not None:
             positions = positions.index_select(0, chosen)
             extras = {name: extra.index_select(0, chosen) for name, extra in extras.items()}
-        train, device = task.train, self.run.device
-        x = train.x.index_select(0, train.rows.index_select(0, positions).to(train.x.device))
-        x = task.transform(x) if self.raw_for is None else _stages(task).rearrange(x)
-        y = train.labels.index_select(0, positions)
-        own = {"x": x.to(device), "y": y, "task": torch.full_like(y, task.index)}
+        if self.raw_for is not None:
+            task = copy.copy(task)
+            task.transform = _stages(task).rearrange
+        batch = task.take(task.train, positions)
+        tasks = torch.full_like(batch.y, task.index) if batch.tasks is None else batch.tasks
+        own = {"x": batch.x.to(self.run.device), "y": batch.y, "task": tasks}
         return own | {name: extra.detach() for name, extra in extras.items()}
 
     def _prepare(self) -> Transform:
@@ -189,7 +190,8 @@ class Buffer:
         """Return the examples in some places, as the network takes them."""
         rows = {name: part.index_select(0, places) for name, part in self.stored.items()}
         x, y, tasks = (rows.pop(name) for name in ("x", "y", "task"))
-        return Drawn(self._prepare()(x), y, tasks=tasks, extras=rows)
+        drawn = Drawn(self._prepare()(x), y, tasks=tasks)
+        return filled(drawn, {_EXTRA + name: extra for name, extra in rows.items()})
 
     def batches(self, size: int = 500) -> Iterator[Drawn]:
         """Go once through the stored examples, in order."""

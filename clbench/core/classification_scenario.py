@@ -56,6 +56,7 @@ class ClassificationScenario(Scenario):
         neutral=False,
     )
 
+    method_settings = (*Scenario.method_settings, "milestones", "rate_factor")
     has_images: ClassVar[bool] = True
     """False if the inputs only have the shape of images, as permuted pixels and features do."""
 

@@ -26,6 +26,7 @@ class Curve(TypedDict):
     phase: str
     steps: list[Count]
     scores: list[float]
+    seen: NotRequired[list[float]]
 
 
 class Unit(TypedDict):
@@ -92,6 +93,7 @@ class Record(TypedDict):
     untrained: list[float | None]
     curves: list[Curve]
     abandoned: NotRequired[list[dict[str, Any]]]
+    class_accuracy: NotRequired[list[dict[str, float]]]
     frames_per_step: NotRequired[Count]
 
 

@@ -58,8 +58,10 @@ def describe(
     }
     if unhashed := config.keys() - spec.config("identity").keys():
         record["unhashed"] = sorted(unhashed)
-    if any(isinstance(task, Classification) and task.classes for task in tasks):
+    if any(isinstance(task, Classification) for task in tasks):
         record["classes"] = list(map(_classes, tasks))
+    if any(history.class_accuracy) and visits == run.visit:
+        record["class_accuracy"] = history.class_accuracy
     if declared := units(spec.scenario):
         record["units"] = declared
     if history.abandoned:

@@ -30,5 +30,5 @@ class AGEM(Buffered):
             for g, r in pairs:
                 g.addcmul_(r, overlap.clamp(max=0) / (length + _EPSILON), value=-1)
 
-        if self.stored:
-            yield Edit(gradients=project, static=True)
+        if self.has_examples():
+            yield Edit(gradients=project, static=phase.augments_statically)

@@ -1,11 +1,13 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from math import ceil
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from clbench import Batch, Classification, Phase, Refused, Run, Step, Strategy, Task
+from clbench import Batch, Classification, Examples, Phase, Refused, Run, Step, Strategy, Task
 
 
 class Joint(Strategy):
@@ -27,7 +29,7 @@ class Joint(Strategy):
             batches = [
                 t.sample(n, generator, partial(run.model, task=t.index)) for t, n in sizes if n
             ]
-            return replace(Batch.join(*batches).at(ids.argsort(stable=True).argsort()), tasks=ids)
+            return _interleaved(batches, ids)
 
         def loss(step: Step) -> Tensor:
             batch, outputs = step.batch, step.outputs
@@ -41,6 +43,34 @@ class Joint(Strategy):
             one_loss = all(type(t).loss is Classification.loss for t in run.tasks)
             usual = run.scenario.phase(task)
             steps = sum(run.scenario.phase(run.tasks[index]).steps for index in run.order)
-            yield replace(
-                usual, steps=steps, shuffled=False, source=mixed, objective=loss, static=one_loss
-            )
+            if usual.shuffled:
+                everything = Mixture(cast(list[Classification], run.tasks))
+                epochs = getattr(run.scenario, "epochs", steps) * len(run.order) // len(run.tasks)
+                steps = min(steps, epochs * ceil(len(everything.train) / usual.batch_size))
+                usual = replace(usual, task=everything)
+            source = None if usual.shuffled else mixed
+            yield replace(usual, steps=steps, source=source, objective=loss, static=one_loss)
+
+
+class Mixture(Classification):
+    """The training examples of several tasks, for epochs over them all. It scores as the first."""
+
+    def __init__(self, tasks: Sequence[Classification]) -> None:
+        vars(self).update(vars(tasks[0]))
+        self.tasks = tasks
+        labels = torch.cat([task.train.labels for task in tasks])
+        places = [torch.arange(len(task.train), device=labels.device) for task in tasks]
+        self.owners = torch.cat([torch.full_like(own, index) for index, own in enumerate(places)])
+        self.train = Examples(tasks[0].train.x, labels, torch.cat(places))
+
+    def take(self, examples: Examples, positions: Tensor) -> Batch:
+        if examples is not self.train:
+            return self.tasks[0].take(examples, positions)
+        ids, places = self.owners[positions], examples.rows[positions]
+        present = [self.tasks[index] for index in ids.unique().tolist()]
+        return _interleaved([t.take(t.train, places[ids == t.index]) for t in present], ids)
+
+
+def _interleaved(batches: Sequence[Batch], ids: Tensor) -> Batch:
+    """Merge a batch of each task, in ascending order, into one whose tasks are `ids`."""
+    return replace(Batch.join(*batches).at(ids.argsort(stable=True).argsort()), tasks=ids)

@@ -15,10 +15,10 @@ class Replay(Buffered):
     """
 
     def terms(self, run: Run, phase: Phase) -> Iterator[Term]:
-        if self.stored:
+        if self.has_examples():
             own, generator = 1 / (len(run.past_tasks) + 1), run.generator("replay")
 
             def loss(step: Step) -> Tensor:
                 return (1 - own) * self.stored_loss(step.model, phase, generator)
 
-            yield ExtraLoss(loss, task_weight=own, static=True)
+            yield ExtraLoss(loss, task_weight=own, static=phase.augments_statically)

@@ -44,7 +44,8 @@ def can_spread(specs: Sequence[Spec], *, asked: bool) -> bool:
     main = sys.modules["__main__"]
     if not asked:
         is_command = "clbench" in (main.__package__, Path(sys.argv[0]).name)
-        return is_command and sum(spec.scenario.steps for spec in specs) >= _STEPS_WORTH_A_START
+        steps = (spec.scenario.steps or _STEPS_WORTH_A_START for spec in specs)  # 0 means epochs.
+        return is_command and sum(steps) >= _STEPS_WORTH_A_START
     try:
         return b"__main__" not in pickle.dumps(specs) or hasattr(main, "__file__")
     except (pickle.PicklingError, AttributeError, TypeError):

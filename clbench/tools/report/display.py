@@ -73,7 +73,7 @@ def _row(outcome: Outcome, settings: str) -> dict[str, str]:
     if (result := outcome.result) is None:
         return row | {"tasks": "", "average": "failed"}
     row["tasks"] = str(result.visits)
-    for quantity in quantities(result):
+    for quantity in (own for own in quantities(result) if own.usual):
         value = result.metrics[quantity.name]
         text = "" if value is None else quantity.text(value) + "%" * quantity.percent
         row[quantity.heading] = text

@@ -58,6 +58,8 @@ def _method_settings(name: str) -> set[str]:
 def _terms(run: Result, method_settings: set[str]) -> dict[str, Any]:
     record = run.record
     keys = [key for key in record["protocol"] if "." not in key and key not in method_settings]
+    if run.config.get("epochs"):  # Then the batch size doesn't change how many examples are seen.
+        keys = [key for key in keys if key != "batch_size"]
     made_by = {"code": record["sources"]["scenario"], "numerics": run.numerics}
     data = {"data": record["data"], "departures": record["departures"]}
     digests = {_CONTENT + key: text for key, text in brought_in(run).items() if key in keys}

@@ -7,11 +7,15 @@ from clbench.results import Result
 
 _HEADINGS = {
     "average_accuracy": "average",
+    "pooled_accuracy": "pooled",
+    "average_incremental_accuracy": "incremental",
+    "anytime_accuracy": "anytime",
     "backward_transfer": "backward",
     "forward_transfer": "forward",
     "learning_accuracy": "learning",
 }
 _LOWER_IS_BETTER = ("forgetting",)
+_POOLED = ("pooled_accuracy", "average_incremental_accuracy")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Quantity:
     percent: bool
     sign: int
     """1 if higher is better, -1 if lower is, and 0 if nobody has said."""
+    usual: bool = True
+    """Whether a table shows it unasked."""
 
     def text(self, value: float, sign: str = "") -> str:
         if self.percent:
@@ -34,8 +40,10 @@ def quantities(run: Result) -> list[Quantity]:
     A metric is in the unit of the first measure, unless it is the average of a further one.
     """
     further = {f"average_{measure}": measure for measure in run.record["measures"][1:]}
-    found = []
-    for name in run.metrics:
+    # A class that hasn't been learned is never predicted, so it has no forward transfer.
+    by_class = run.record["setting"] == "class"
+    found, unusual = [], ("forward_transfer",) if by_class else _POOLED
+    for name in sorted(run.metrics, key=lambda name: not (by_class and name in _POOLED)):
         if measure := further.get(name):
             # A measure that only `Task.score` names has just that name to go by.
             percent = measure.endswith("accuracy")
@@ -45,7 +53,7 @@ def quantities(run: Result) -> list[Quantity]:
         else:
             heading = _HEADINGS.get(name, name.removeprefix("average_").replace("_", " "))
             sign = -1 if name in _LOWER_IS_BETTER else 1
-            found.append(Quantity(name, heading, run.in_percent, sign))
+            found.append(Quantity(name, heading, run.in_percent, sign, name not in unusual))
     return found
 
 

@@ -58,7 +58,8 @@ def _cell(estimate: Estimate | None, quantity: Quantity, kind: str, n: int, sign
 def _scores(comparison: Comparison, choices: Choices) -> Table:
     methods, headline, base = comparison.methods, comparison.quantities[0], comparison.base
     known = {quantity.name: quantity for quantity in comparison.quantities}
-    columns = [known[name] for name in choices.metrics or known if name in known]
+    usual = [name for name, quantity in known.items() if quantity.usual]
+    columns = [known[name] for name in choices.metrics or usual if name in known]
     rows = [_name(method) | {"n": str(len(method.runs))} for method in methods]
     bold = set()
     # The paired difference and the published value stand beside the number that they speak of.

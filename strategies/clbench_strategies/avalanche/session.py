@@ -70,19 +70,35 @@ class Budget(SupervisedPlugin):
     def before_training_epoch(self, strategy: Any, **_: Any) -> None:
         if not self.phase.carry_optimizer:
             strategy.optimizer.state.clear()
+        self.augmenting = self.run.generator("augment")
         stock = type(strategy.dataloader) in (DataLoader, TaskBalancedDataLoader)
         batches = self._drawn(strategy.adapted_dataset) if stock else _cycled(strategy.dataloader)
         strategy.dataloader = itertools.islice(batches, self.phase.steps)
+
+    def before_forward(self, strategy: Any, **_: Any) -> None:
+        if self.phase.augment:
+            strategy.mbatch[0] = self.phase.augment(strategy.mbatch[0], self.augmenting)
+
+    def before_update(self, strategy: Any, **_: Any) -> None:
+        phase = self.phase
+        strategy.optimizer.rate = phase.schedule(self.steps / phase.steps) if phase.schedule else 1
+        strategy.optimizer.decay = phase.weight_decay
 
     def after_update(self, strategy: Any, **_: Any) -> None:
         self.steps += 1
 
     def _drawn(self, dataset: Any) -> Iterator[Any]:
-        """Draw with replacement. On the task's own data, these are the engine's very batches."""
-        generator, size = self.run.batch_generator(), (self.phase.batch_size,)
+        """On the task's own data, these are the engine's very batches."""
+        generator, size = self.run.batch_generator(), self.phase.batch_size
         while True:
-            drawn = torch.randint(len(dataset), size, generator=generator, device=generator.device)
-            yield dataset.collate_fn([dataset[position] for position in drawn.tolist()])
+            if self.phase.shuffled:
+                drawn = torch.randperm(len(dataset), generator=generator, device=generator.device)
+            else:
+                drawn = torch.randint(
+                    len(dataset), (size,), generator=generator, device=generator.device
+                )
+            for batch in drawn.split(size):
+                yield dataset.collate_fn([dataset[position] for position in batch.tolist()])
 
 
 def _cycled(loader: Iterable[Any]) -> Iterator[Any]:
@@ -141,7 +157,7 @@ class Stepper(torch.optim.Optimizer):
 
     def __init__(self, parameters: Iterable[Tensor], rule: Optimizer) -> None:
         super().__init__(parameters, {"lr": rule.learning_rate})
-        self.rule = rule
+        self.rule, self.rate, self.decay = rule, 1.0, 0.0
 
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
@@ -152,7 +168,10 @@ class Stepper(torch.optim.Optimizer):
                     state.update(steps=0, moments=zeros)
                 state["steps"] += 1
                 with torch.no_grad():
-                    change = self.rule.change(
-                        parameter, parameter.grad, state["moments"], state["steps"]
+                    gradient = (
+                        parameter.grad.add(parameter, alpha=self.decay)
+                        if self.decay
+                        else parameter.grad
                     )
-                    parameter.add_(change)
+                    change = self.rule.change(parameter, gradient, state["moments"], state["steps"])
+                    parameter.add_(change, alpha=self.rate)
