@@ -70,6 +70,8 @@ class Record(TypedDict):
     sees_all_tasks: bool
     resumable: bool
     parameters: Count
+    trained_parameters: NotRequired[Count]
+    network_bytes: NotRequired[Count]
     strategy_bytes: Count | None
 
     hash: str
@@ -89,6 +91,7 @@ class Record(TypedDict):
     stream_length: Count
     planned: NotRequired[Count]
     tasks: list[str]
+    classes: NotRequired[list[dict[str, Any]]]
     order: list[Count]
     untrained: list[float | None]
     curves: list[Curve]
