@@ -15,7 +15,7 @@ _EACH, _MEAN = 0, 1
 
 
 def _addmm(bias: Tensor, a: Tensor, b: Tensor, **scales: float) -> Tensor | None:
-    return torch.baddbmm(bias[:, None], a, b, **scales) if bias.ndim == 2 else None
+    return aten.baddbmm(bias[:, None], a, b, **scales) if bias.ndim == 2 else None
 
 
 def _nll_loss(log_p: Tensor, y: Tensor, weight: Any, reduction: int, ignored: int) -> Any:
