@@ -33,7 +33,7 @@ def small_case(strategy):
     settings = Resolver("pdigits20", strategy).small_settings()
     if strategy in (*ON_A_TRANSFORMER, "er-ace", "icarl"):
         return ProbeOnTransformer, settings | {"setting": "class", "steps": 6, "batch_size": 16}
-    return "pdigits20", settings
+    return "pdigits20", settings | ({"setting": "domain"} if strategy == "infer-task" else {})
 
 
 def learner_of(

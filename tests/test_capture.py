@@ -24,10 +24,12 @@ from clbench.config import plugins
 from clbench.config.spec import Resolver
 from clbench.engine.plan import Choice
 from clbench.runs.evaluator import Evaluator
+from clbench.tools.check.probes import ProbeScenario
 from clbench_scenarios.cognitive import trials
 
 # Three steps are eager, eight fill a graph, and two are left over.
 NETWORKS = {
+    ProbeScenario: {"steps": 13, "batch_size": 16},
     "pdigits20": {"steps": 13, "hidden": 70, "dropout": 0.3, "input_dropout": 0.2},
     "omniglot50": {"steps": 13, "channels": 5, "batch_size": 2},
     "cognitive20": {"steps": 13, "hidden": 10, "batch_size": 2},
@@ -35,13 +37,17 @@ NETWORKS = {
     "split": {"steps": 13, "hidden": 70, "batch_size": 4, "setting": "class", "n_tasks": 2}
     | {"data": coloured_squares()},
 }
-CLASS_INCREMENTAL = ("er-ace", "icarl")
+# On the digits' whole numbers, signed constants often sum to zero, and rounding decides a ReLU.
+ELSEWHERE = {"er-ace": "split", "icarl": "split", "supsup": ProbeScenario}
 RECIPE = {"epochs": 2, "steps": 500, "optimizer": "sgd", "learning_rate": 0.02, "momentum": 0.9}
 RECIPE |= {"weight_decay": 0.01, "schedule": "cosine", "augment": "crop-flip"}
 # These spend their time in a few large products, and declare nothing static.
 EAGER = (*CLOSED_FORM, *ON_A_TRANSFORMER)
 OWN = [name for name in plugins.names("strategy") if ":" not in name and name not in EAGER]
-CASES = [(name, "split" if name in CLASS_INCREMENTAL else "pdigits20", {}) for name in OWN] + [
+# `packnet` shares its steps between two phases, and `infer-task` is refused where ids are given.
+NEEDS = {"packnet": {"steps": 26, "packnet.retraining": 0.5}, "infer-task": {"setting": "domain"}}
+CASES = [(n, ELSEWHERE.get(n, "pdigits20"), NEEDS.get(n, {})) for n in OWN] + [
+    ("gpm", "pdigits20", {"batch_size": 4, "heads": "per-task", "optimizer": "sgd"}),
     ("xdg+context+si", "pdigits20", {"reset_optimizer": False, "heads": "per-task"}),
     ("xdg+replay+si", "pdigits20", {"heads": "per-task", "optimizer": "rmsprop"}),
     ("hat+online-ewc", "pdigits20", {"heads": "per-task"}),

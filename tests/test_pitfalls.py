@@ -87,7 +87,7 @@ def test_divergence_names_the_task_and_the_grid_goes_on(cli):
     assert "task_2" in cli("report results/runs").out
 
 
-@pytest.mark.parametrize("name", sorted(set(OWN) - {"icarl", "joint", *CLOSED_FORM}))
+@pytest.mark.parametrize("name", sorted(set(OWN) - {"icarl", "joint", "packnet", *CLOSED_FORM}))
 def test_batches_depend_on_the_seed_alone_and_steps_keep_to_the_budget(name):
     scenario, settings = small_case(name)
     plain, other = (

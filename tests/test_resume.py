@@ -75,7 +75,7 @@ def test_every_strategy_resumes_to_the_unbroken_matrix(run, monkeypatch, name):
     scenario, settings = small_case(name)
     settings |= {"reset_optimizer": False, "steps": 8}
     with monkeypatch.context() as patch:
-        fill_disk(patch, 8)
+        fill_disk(patch, 10 if name == "infer-task" else 8)  # It writes a second matrix.
         with pytest.raises(ClbenchError):
             run(name, scenario, settings, out="broken")
     assert clbench.load("broken")[0].visits == 2

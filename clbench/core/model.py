@@ -56,7 +56,10 @@ class _Untold:
     """Stands in for a task id that isn't given, and refuses every use."""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise Refused("its model uses the task's id, and only setting=task gives one at test time")
+        raise Refused(
+            "its model uses the task's id, as a head for each task does, and only setting=task "
+            "gives one at test time. Set that, or add a strategy that infers the task"
+        )
 
     __index__ = __int__ = __float__ = __bool__ = __hash__ = __format__ = __getattr__ = _refuse
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __str__ = __neg__ = _refuse

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from clbench.core.classification import Classification
-from clbench.core.model import inference
+from clbench.core.model import IMPOSSIBLE_LOGIT, inference
 from clbench.core.run import Run
 from clbench.core.task import Task
 from clbench.errors import Refused
@@ -73,7 +73,7 @@ class Inferred:
         for row, index in zip(allowed, present.tolist(), strict=True):
             row[self._classes(index)] = True
         allowed = allowed[which].view(len(chosen), *[1] * (outputs.ndim - 2), -1)
-        return outputs.masked_fill(~allowed, torch.finfo(outputs.dtype).min)
+        return outputs.masked_fill(~allowed, IMPOSSIBLE_LOGIT)
 
 
 def _classes_of(task: Task) -> Tensor | slice:

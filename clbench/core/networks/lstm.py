@@ -1,5 +1,7 @@
 """A one-layer LSTM that is read out at every time step."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -55,8 +57,9 @@ class LSTM(Network):
         weights += [bias, torch.zeros_like(bias)]
         x = x.transpose(0, 1)
         h = _unroll(x, weights, _shared_steps(x) if context.backend.eager else 0)
-        weight = torch.cat([layer.get_parameter("weight") for layer in self.readouts.values()])
-        bias = torch.cat([layer.get_parameter("bias") for layer in self.readouts.values()])
+        readouts = cast(list[nn.Linear], list(self.readouts.values()))
+        weight = torch.cat([layer.weight for layer in readouts])
+        bias = torch.cat([layer.bias for layer in readouts])
         return torch.cat([_read(part, weight * gate, bias, x.shape[1]) for part in h]).transpose(
             0, 1
         )

@@ -59,8 +59,6 @@ class ImageNet32Split(ClassificationScenario):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.heads == "per-task" and self.setting != "task":
-            raise ClbenchError("heads=per-task needs task ids, which only setting=task gives.")
         if self.pretrain_data and self.trunk_weights:
             raise ClbenchError("Give pretrain_data or trunk_weights, not both.")
 

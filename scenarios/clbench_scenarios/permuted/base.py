@@ -12,7 +12,6 @@ from clbench import (
     MLP,
     Classification,
     ClassificationScenario,
-    ClbenchError,
     Curriculum,
     Examples,
     Rearranged,
@@ -39,11 +38,6 @@ class PermutedDigits(ClassificationScenario):
     pixels: ClassVar[int]
     brightest: ClassVar[int]
     has_images = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.heads == "per-task" and self.setting != "task":
-            raise ClbenchError("heads=per-task needs task ids, which only setting=task gives.")
 
     @abstractmethod
     def examples(self, data_dir: Path) -> tuple[Examples, Examples]:
