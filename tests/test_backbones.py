@@ -11,7 +11,7 @@ import pytest
 import torch
 from PIL import Image
 from pretrained import DATA, IMAGES, RESNET, SMALL, VIT, Y, constants, fetched, write_images
-from support import learner_of
+from support import learner_of, train, write_backbone
 
 from clbench import ClbenchError, MissingData
 from clbench_scenarios.datasets import features
@@ -151,3 +151,41 @@ def test_inputs_that_are_not_pixels_are_refused(run):
         np.savez("own.npz", x=x, y=Y)
         with pytest.raises(ClbenchError, match=message):
             run("finetune", "split", SMALL | {"backbone": RESNET}, data_dir=DATA)
+
+
+def test_a_backbone_gives_the_same_scores_from_the_cache_and_in_the_network(run):
+    fetched(RESNET)
+    settings = SMALL | {"backbone": RESNET, "setting": "class"}
+    cached, live = (
+        run("ncm", "split", settings | {"cache_features": cache}, data_dir=DATA)
+        for cache in (True, False)
+    )
+    assert cached.matrix.equals(live.matrix)
+    assert live.metrics["average_accuracy"] > 0.5
+    assert live.record["trained_parameters"] == cached.record["parameters"] == 4 * 513
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_a_backbone_in_the_network_changes_only_if_asked(trained):
+    fetched(RESNET)
+    settings = SMALL | {"backbone": RESNET, "steps": 1, "cache_features": False}
+    learner = learner_of("xdg", "split", settings | {"train_backbone": trained}, data_dir=DATA)
+    backbone = learner.run.model.network.backbone
+    before = copy.deepcopy(backbone.state_dict())
+    learner.score(learner.run.tasks[0])
+    train(learner, 1)
+    kept = [torch.equal(before[name], now) for name, now in backbone.state_dict().items()]
+    assert set(kept) == {not trained}
+
+
+def test_pretrained_cifar100_has_the_usual_order_and_names_its_stand_ins(run):
+    noise = np.random.default_rng(0).integers(256, size=(2, 100, 4, 4, 3), dtype=np.uint8)
+    labels = np.arange(100)
+    np.savez("own.npz", x_train=noise[0], y_train=labels, x_test=noise[1], y_test=labels)
+    settings = {"data": "own.npz", "backbone": write_backbone("vit"), "backbone_size": 16}
+    record = run("ncm", "pretrained-cifar100", settings, tasks=1, data_dir=DATA).record
+    assert list(record["classes"][0]["outputs"].values())[:4] == ["68", "56", "78", "8"]
+    assert record["departures"] == [
+        "other images stand in for CIFAR-100",
+        "test_vit.r160_in1k stands in for ViT-B/16",
+    ]

@@ -201,4 +201,4 @@ def test_every_shipped_card_resolves():
         for row in card.published:
             Resolver(name, row.strategy).resolve(row.settings)
         rows += len(card.published)
-    assert rows == 60
+    assert rows == 94
