@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
 import clbench
 from clbench import ClbenchError
+from clbench.engine import midphase
 from clbench_scenarios.custom.base import Permuted, Split
 
 CENTRES = 1.5 * torch.randn(8, 12, generator=torch.Generator().manual_seed(0))
@@ -124,6 +125,20 @@ def test_a_frozen_body_is_saved_only_if_it_changed(strategy, saved):
         other.run.model.network[0].weight[0] += 1
         with pytest.raises(ClbenchError, match=r"network\.0\.weight aren't those"):
             other.restore(snapshot)
+
+
+def test_a_checkpoint_within_a_task_leaves_a_frozen_body_out_too(run, monkeypatch):
+    shapes, saved = set(), midphase.saved
+
+    def noting(state, *progress):
+        shapes.update(getattr(part, "shape", None) for part in state.values())
+        return saved(state, *progress)
+
+    monkeypatch.setattr(midphase, "saved", noting)
+    network = nn.Sequential(nn.Linear(12, 30).requires_grad_(False), nn.Linear(30, 4))
+    run("finetune", "split", own(network=network, checkpoint_every=10), tasks=1)
+    assert (4, 30) in shapes
+    assert (30, 12) not in shapes
 
 
 class OnTokens(nn.Module):

@@ -15,10 +15,13 @@ def global_generators(device: torch.device) -> dict[str, torch.Generator]:
 
 
 def state_of(
-    update: Update, batches: torch.Generator, recording: Recording | None = None
+    update: Update, batches: torch.Generator, recording: Recording | None, *, frozen_too: bool
 ) -> dict[str, State]:
     """Return all that steps change. What a strategy's code changes, only its recording knows."""
     named: dict[str, State] = {**update.view.model.state_dict(), **update.running_sums()}
+    for name, parameter in () if frozen_too else update.view.model.named_parameters():
+        if not parameter.requires_grad:
+            named.pop(name, None)
     held = {
         part.untyped_storage().data_ptr() for part in named.values() if isinstance(part, Tensor)
     }

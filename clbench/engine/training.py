@@ -170,7 +170,8 @@ class Training:
         if opaque and not self.recording:
             return None
         recording = self.recording if opaque else None
-        return midphase.state_of(self.update, self.feed.generator, recording)
+        unseen = bool(self.periodic)  # Code between steps may change even frozen weights.
+        return midphase.state_of(self.update, self.feed.generator, recording, frozen_too=unseen)
 
     def _save(self) -> None:
         if self.checkpoint and (state := self._state()):
