@@ -62,6 +62,15 @@ def test_sparse_linear(rows, sizes, density, order, cut, relayout, threads):
         assert_kernel_agrees(nn.Linear(*sizes).double(), [x.requires_grad_()], order, cut, relayout)
 
 
+@pytest.mark.parametrize("relayout", [False, True])
+@pytest.mark.parametrize(("inputs", "outputs", "threads"), [(784, 100, 3), (112, 112, 1)])
+def test_a_narrow_layer(inputs, outputs, threads, relayout):
+    torch.manual_seed(0)
+    x = torch.randn(70, inputs).double().relu().requires_grad_(inputs == outputs)
+    with thread_count(threads):
+        assert_kernel_agrees(nn.Linear(inputs, outputs).double(), [x], 1, 0.7, relayout)
+
+
 @pytest.mark.parametrize("x", [torch.eye(4, 99), torch.eye(4, 64).double()])
 def test_sparse_linear_rejects_what_pytorch_does(x):
     layer = nn.Linear(64, 64)
