@@ -220,6 +220,20 @@ def test_a_factory_makes_the_network_for_each_seed(cli, command):
     assert "nets" not in sys.modules
 
 
+def test_a_factory_works_in_studies_and_in_tune_and_its_code_is_identity(cli, command):
+    pytest.importorskip("optuna")
+    assert cli(f"tune {command}nets:small --strategy si --set steps=3 --trials 1").code == 0
+    Path("study.toml").write_text(
+        'scenarios = ["split"]\nstrategies = ["si"]\n'
+        '[set]\ndata = "own.npz"\nn_tasks = 2\nsteps = 3\nnetwork = "nets:small"\n'
+    )
+    for activation in ("ReLU", "Softsign"):
+        Path("nets.py").write_text(FACTORY.replace("ReLU", activation))
+        del sys.modules["nets"]
+        assert cli("run study.toml --out studied").code == 0
+    assert len(clbench.load_all("studied")) == 2
+
+
 @pytest.mark.parametrize(
     ("network", "message"),
     [
