@@ -20,7 +20,7 @@ class Inferred:
     def __init__(
         self, run: Run, choose: Callable[[Tensor], Tensor], task: Task, closing: ExitStack
     ) -> None:
-        self.run, self.choose, self.task, self.closing = run, choose, task, closing
+        self.run, self.choose, self.task = run, choose, task
         self.choices: list[Tensor] = []
         closing.enter_context(torch.no_grad())
         closing.enter_context(inference(run.model))
@@ -35,9 +35,9 @@ class Inferred:
         chosen = self._checked(self.choose(x), x)
         self.choices.append(chosen)
         outputs = self._outputs(x, chosen)
-        return (
-            self._own_classes(outputs, chosen) if self.run.scenario.setting == "class" else outputs
-        )
+        if self.run.scenario.setting == "class":
+            return self._own_classes(outputs, chosen)
+        return outputs
 
     def accuracy(self) -> Tensor:
         """Return the share of the examples so far whose task was chosen rightly."""

@@ -148,7 +148,7 @@ def _project(spans: dict[str, Span], step: Step) -> None:
 def _project_change(spans: dict[str, Span], start: dict[str, Tensor], step: Step) -> None:
     for name, span in spans.items():
         weight = step.model.get_parameter(name)
-        weight -= span.part_of(weight - start[name])
+        weight.sub_(span.part_of(weight - start[name]))
 
 
 class ThroughInputs:

@@ -22,7 +22,7 @@ from clbench.ui.terminal import printable
 
 _NAMED_TASKS_PER_INCH = 6.2
 _LEAST_RANGE_OF_COLOURS = 10  # In points, so that the loss of one doesn't look like a collapse.
-_MARGIN, _WIDE_RANGE = 1.7, 20  # As ratios, on a logarithmic axis.
+_MARGIN, _WIDE_RANGE = 2.5, 8  # As ratios, on a logarithmic axis.
 _PUBLISHED: dict[str, Any] = {"marker": "*", "ms": 8, "fillstyle": "none", "ls": "", "zorder": 3}
 
 
@@ -118,7 +118,7 @@ def _sizes(canvas: Canvas) -> str | None:
         return None
     axes, headline, marks = canvas.axes(), canvas.comparison.quantities[0], []
     for method, size in zip(canvas.methods, sizes, strict=True):
-        style = style_of(method) | {"ls": "", "markersize": 4.5}
+        style: dict[str, Any] = style_of(method) | {"ls": "", "markersize": 4.5}
         marks.append(Line2D([], [], **style))
         if size and (score := method.estimate(headline.name)):
             spread = 100 * (score.spread(canvas.choices.spread) or 0)
