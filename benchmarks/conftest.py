@@ -21,6 +21,7 @@ RATIOS = [
     ("cognitive20 step against a stock LSTM", "stock lstm", "cognitive20", ">= 7"),
     ("derpp step against a plain loop", "plain derpp", "derpp", ">= 2"),
     ("ten seeds of derpp over one", "derpp x10", "derpp x1", "<= 6"),
+    ("gpm step against a plain loop", "stock gpm", "gpm", ">= 2"),
     ("step at task 1,000 over task 2", "task 1000", "task 2", "about 1"),
     ("step with ten times the data", "ten times the data", "own data", "about 1"),
     ("four small runs over one, by the command", "command x4", "command x1", "<= 2"),

@@ -114,3 +114,26 @@ def test_stock_lstm(timed):
         optimizer.step()
 
     timed("stock lstm", step, rounds=7, warmup_rounds=2)
+
+
+@pytest.mark.parametrize("name", ["gpm", "packnet", "supsup"])
+def test_masks_and_projections(timed, name):
+    timed(name, at_second_task("pmnist10-small", name, 2000), 2000, rounds=3)
+
+
+def test_stock_gpm(timed):
+    """As its authors write it: each gradient times its layer's projection matrix."""
+    layers = [nn.Linear(*size, bias=False) for size in [(784, 100), (100, 100), (100, 10)]]
+    model = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
+    projections = [torch.eye(layer.in_features) / 2 for layer in layers]
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    x, y = torch.randn(10, 784), torch.randint(10, (10,))
+
+    def step():
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x), y).backward()
+        for layer, projection in zip(layers, projections, strict=True):
+            layer.weight.grad -= layer.weight.grad @ projection
+        optimizer.step()
+
+    timed("stock gpm", step, rounds=300, warmup_rounds=20)

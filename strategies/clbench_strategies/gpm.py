@@ -66,7 +66,7 @@ class GPM(Strategy):
         frozen = {name: torch.zeros_like(run.model.get_parameter(name)) for name in self.frozen}
         yield Mask(frozen | own_head(run.model, phase.task))
         spans = {name: Span(basis) for name, basis in self.bases.items()}
-        if run.fast and not run.combined and not phase.weight_decay:
+        if run.fast and not (run.combined or phase.weight_decay or _ties_weights(run.model)):
             through_inputs = ThroughInputs(spans)
             yield Edit(through_inputs.watch, through_inputs.project, static=True)
         else:
@@ -83,9 +83,8 @@ class GPM(Strategy):
         trained = {name for name in trace.displacement if name.startswith("network.")}
         shared = trained - own_head(model, task).keys()
         with inference(model):
-            x = task.sample(
-                self.examples, run.generator("bases"), partial(model, task=task.index)
-            ).x
+            predict = partial(model, task=task.index)
+            x = task.sample(self.examples, run.generator("bases"), predict).x
             for part in x.split(_AT_ONCE):
                 for name, read in layer_inputs(model, part, task.index, (nn.Linear, nn.Conv2d)):
                     if (weight := f"{name}.weight") in shared:
@@ -97,6 +96,10 @@ class GPM(Strategy):
             self.bases[name] = grown.to(model.get_parameter(name).dtype)
         self.frozen = sorted({*self.frozen, *shared} - self.bases.keys())
         hold_statistics(model)
+
+
+def _ties_weights(model: nn.Module) -> bool:
+    return len(list(model.named_parameters(remove_duplicate=False))) > len(list(model.parameters()))
 
 
 def _grown(basis: Tensor, moment: Tensor, energy: float) -> Tensor:
