@@ -161,7 +161,7 @@ class Signs(clbench.Modulator):
         super().__init__()
         self.scores = nn.Parameter(torch.randn(4, *shape))
 
-    def weights(self, task):
+    def weight_factors(self, task):
         return {"network.layers.hidden2.weight": self.scores[task].tanh()}
 
 

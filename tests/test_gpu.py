@@ -192,7 +192,7 @@ class Launches(TorchDispatchMode):
 
 def test_a_step_of_xdg_and_si_is_at_most_24_launches(mnist_dir, monkeypatch):
     counted, totals = Launches(monkeypatch), {}
-    learner = learner_of("xdg+si", "pmnist100", {"steps": 192, "hidden": 100, "output_bias": True})
+    learner = learner_of("xdg+si", "pmnist100", {"steps": 192, "hidden": 100})
     learner.engine.hardware = counted.hardware()
 
     class Totals(Recorder):

@@ -1,16 +1,19 @@
 """What a step gives to terms and networks, and what it keeps from them."""
 
+import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
-from support import CLOSE, learner_of, same, train, weights
+from support import CLOSE, Recorder, learner_of, same, train, train_together, weights
 from test_capture import NETWORKS, InEpochs, assert_every_path_agrees
 from torch import nn
 
 import clbench
 from clbench import Edit, Refused, Strategy
-from clbench.engine.recording import record
+from clbench.engine.recording import Kernel, record
+from clbench.engine.replay import replay_of
 from clbench_strategies import hat
 
 ENGINES = pytest.mark.parametrize("engine", ["auto", "reference"])
@@ -209,3 +212,101 @@ def test_a_tensor_on_another_device_is_not_captured():
     x, elsewhere = torch.ones(3), torch.ones(3, device="meta")
     assert not record(lambda: [x + 1], [x]).obstacle
     assert "another device" in record(lambda: [elsewhere + 1], [x]).obstacle
+
+
+def test_an_edit_may_borrow_grad_for_a_backward_pass_of_its_own():
+    def borrowing(tidy):
+        def halve(step):
+            step.model.zero_grad()
+            step.predict(step.batch.x).sum().backward()
+            replace_gradients(step)
+            if tidy:
+                step.model.zero_grad()
+
+        class Borrows(Strategy):
+            def terms(self, run, phase):
+                yield Edit(gradients=halve)
+
+        return learner_of(Borrows, settings={"optimizer": "sgd", "learning_rate": 0.2})
+
+    learners = (
+        borrowing(True),
+        learner_of("finetune", settings={"optimizer": "sgd", "learning_rate": 0.1}),
+    )
+    torch.testing.assert_close(*(train(own, 1) and weights(own) for own in learners), **CLOSE)
+    with pytest.raises(clbench.ClbenchError, match="unclear which gradient"):
+        train(borrowing(False), 1)
+
+
+@pytest.mark.parametrize("where", ["module", "parameter", "model"])
+def test_undeclared_code_inside_a_static_model_runs_at_every_step(where):
+    calls = []
+
+    class Counts(nn.Module):
+        def forward(self, x):
+            calls.append(1)
+            return x
+
+    class Hides(Strategy):
+        def setup(self, run):
+            if where == "module":
+                run.model.network.input_dropout = Counts()
+            elif where == "parameter":
+                run.model.get_parameter(WEIGHT).register_hook(lambda _: calls.append(1))
+            else:
+                run.model.register_forward_hook(lambda *_: calls.append(1))
+
+    train(learner_of(Hides), 1)
+    assert len(calls) == 6
+
+
+def test_code_between_steps_may_draw_from_any_global_generator():
+    class Draws(Strategy):
+        def phases(self, run, task):
+            yield replace(run.scenario.phase(task), augment=lambda x, _: x + torch.rand_like(x))
+
+        def terms(self, run, phase):
+            def slow(step):
+                step.rate = random.random() * np.random.random()
+
+            yield clbench.Periodic(25, slow)
+
+    settings = {"steps": 80, "hidden": 10}
+    stack = [learner_of(Draws, settings=settings, seed=seed, stacked=True) for seed in (1, 0)]
+    assert train_together(stack, 1).plans[-1].stacking
+    train(reference := learner_of(Draws, settings=settings, engine="reference"), 1)
+    torch.testing.assert_close(weights(stack[1]), weights(reference), **CLOSE)
+
+
+def test_a_phase_that_was_saved_in_a_stack_resumes_alone():
+    saved = {}
+
+    class Saves(Recorder):
+        every = 10
+        get = staticmethod(lambda: saved.get("state"))
+
+        def put(self, state):
+            saved.setdefault("state", {name: part.clone() for name, part in state.items()})
+
+        def checkpoint(self, number):
+            return self
+
+        def stepped(self, step):
+            self.first = getattr(self, "first", step.index)
+
+    whole, resumed = (
+        learner_of("replay", settings={"steps": 30}, stacked=s) for s in (True, False)
+    )
+    for learner in (whole, resumed):
+        train(learner, 1)
+        learner.learn(seen := Saves(0))
+    assert seen.first >= 10
+    torch.testing.assert_close(weights(resumed), weights(whole), **CLOSE)
+
+
+def test_what_is_replayed_may_return_lists_but_not_run_in_inference_mode():
+    x, both = torch.ones(2, 3), Kernel(lambda x: (None, [x + 1, x + 2]))
+    recording = record(lambda: both(x)[1], [x])
+    assert [part[0, 0] for part in replay_of(recording, {})([2 * x])] == [3, 4]
+    copying = torch.inference_mode()(lambda: [x.T.reshape(-1)])
+    assert "inference_mode" in record(copying, [x]).obstacle

@@ -18,7 +18,7 @@ _ALL_OUTPUTS = 2**31
 
 
 class Modulator(nn.Module):
-    """A strategy's per-task signals. Gates and inputs act on hidden layers; weights, on weights."""
+    """A strategy's per-task signals. Gates and inputs act on hidden layers, factors on weights."""
 
     axes: Mapping[str, Axes] = {}
     stabilised: bool = False
@@ -32,7 +32,7 @@ class Modulator(nn.Module):
     def inputs(self, task: TaskId) -> dict[str, Tensor]:
         return {}
 
-    def weights(self, task: int) -> dict[str, Tensor]:
+    def weight_factors(self, task: int) -> dict[str, Tensor]:
         """Return factors on the network's parameters, by their full names."""
         return {}
 
@@ -162,7 +162,8 @@ class Model(nn.Module):
     def _mixes_tasks(self) -> bool:
         """Whether one pass can give each example its own task's signals."""
         kinds = map(type, self.modulators.values())
-        shared_weights = all(getattr(kind, "weights") is Modulator.weights for kind in kinds)  # noqa: B009
+        usual = Modulator.weight_factors
+        shared_weights = all(getattr(kind, "weight_factors", usual) is usual for kind in kinds)
         return shared_weights and getattr(self.network, "mixes_tasks", False)
 
     def under_each(self, x: Tensor, tasks: Sequence[int]) -> list[Tensor]:
@@ -183,7 +184,7 @@ class Model(nn.Module):
                 context.gates[layer] = gate * context.gates.get(layer, True)
             for layer, signal in modulator.inputs(task).items():
                 context.inputs[layer] = signal + context.inputs.get(layer, 0)
-            for name, factor in modulator.weights(cast(int, task)).items():
+            for name, factor in modulator.weight_factors(cast(int, task)).items():
                 own = name.removeprefix("network.")
                 weights[own] = weights.get(own, self.get_parameter(name)) * factor
         arguments = (x, context) if isinstance(self.network, Network) else (x,)

@@ -106,10 +106,25 @@ class Network(nn.Module):
 
 
 def is_static(module: nn.Module) -> bool:
-    """Return whether a module declares itself `static`, or is made of PyTorch's own layers."""
-    if any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
+    """Return whether a module declares itself `static`, or is made of PyTorch's own layers.
+
+    A class's declaration covers the parts that come from its own package. An instance's covers all.
+    """
+    return not has_hooks(module) and _declared(module, "torch")
+
+
+def has_hooks(module: nn.Module) -> bool:
+    kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+    parts = [*module.modules(), *module.parameters()]
+    return any(getattr(part, kind, None) for part in parts for kind in kinds)
+
+
+def _declared(module: nn.Module, trusted: str) -> bool:
+    if "static" in vars(module):
+        return vars(module)["static"] is True
+    package = type(module).__module__.partition(".")[0]
+    declared = vars(type(module)).get("static", package in ("torch", trusted))
+    if declared is not True or "forward" in vars(module):
         return False
-    declared = vars(module).get("static", vars(type(module)).get("static"))
-    if declared is None and type(module).__module__.startswith("torch.nn."):
-        return "forward" not in vars(module) and all(map(is_static, module.children()))
-    return declared is True
+    trusted = trusted if package == "torch" else package
+    return all(_declared(part, trusted) for part in module.children())

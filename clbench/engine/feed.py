@@ -60,14 +60,10 @@ class Feed:
         )
         self.block = Block(range(0))
 
-    def block_at(self, index: int) -> Block:
-        if index >= self.block.steps.stop:
-            self.block = next(self.blocks)
-        return self.block
+    def advance(self) -> None:
+        self.block = next(self.blocks)
 
-    def inputs(self, steps: range, rate: float) -> Inputs:
-        """The steps must lie in one block."""
-        block = self.block_at(steps.start)
+    def inputs(self, block: Block, steps: range, rate: float) -> Inputs:
         tensors = {_BATCH + k: v for k, v in tensors_of(block.batch).items()} if block.batch else {}
         if block.positions is not None:
             tensors["positions"] = block.positions

@@ -11,8 +11,6 @@ from torch import Tensor, nn
 
 from clbench.core.model import Model
 from clbench.core.networks.convnet import ConvBlock
-from clbench.engine.cpu.pooled import sparse_block
-from clbench.engine.cpu.sparse import sparse_linear, worthwhile
 from clbench.engine.dropout import HashedDropout, has_memory
 
 
@@ -29,6 +27,10 @@ def fast_layers(
     The CPU's sparse `products` are faster with the weights laid out anew. Turn `relayout` off for
     a strategy's code, which may call `view` on them. `rows` is the size of a batch.
     """
+    # Numba is slow to import, and a refused run needn't wait for it.
+    from clbench.engine.cpu.pooled import sparse_block
+    from clbench.engine.cpu.sparse import sparse_linear, worthwhile
+
     parts = [part for part in model.modules() if "forward" not in vars(part)]
     dropouts = [part for part in parts if dropout and type(part) is nn.Dropout]
     linears = [p for p in parts if products and type(p) is nn.Linear and worthwhile(p, rows)]

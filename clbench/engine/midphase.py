@@ -6,6 +6,8 @@ from torch import Tensor
 from clbench.engine.recording import Recording, State
 from clbench.engine.update import Update
 
+_RECORDED = "recorded"
+
 
 def global_generators(device: torch.device) -> dict[str, torch.Generator]:
     if device.type != "cuda":
@@ -25,10 +27,14 @@ def state_of(
     held = {
         part.untyped_storage().data_ptr() for part in named.values() if isinstance(part, Tensor)
     }
-    changed = {n: recording.state[n] for n in recording.written} if recording else {}
-    for number, part in changed.items():
-        if not isinstance(part, Tensor) or part.untyped_storage().data_ptr() not in held:
-            named[f"recorded {number}"] = part
+    written = [p for n, p in recording.state.items() if n in recording.written] if recording else []
+    others = [
+        p
+        for p in written
+        if not isinstance(p, Tensor) or p.untyped_storage().data_ptr() not in held
+    ]
+    # Each engine numbers its slots otherwise, but meets these in the same order.
+    named |= {f"{_RECORDED} {place}": part for place, part in enumerate(others)}
     return named | {"batches": batches} | global_generators(batches.device)
 
 
@@ -39,6 +45,8 @@ def saved(state: dict[str, State], steps: int, rate: float) -> dict[str, Tensor]
 
 def restore(state: dict[str, State], tensors: dict[str, Tensor]) -> tuple[int, float] | None:
     """Return the steps done and the rate that they left, unless another engine saved it."""
+    if any(name.startswith(_RECORDED) for name in state.keys() ^ tensors.keys()):
+        return None
     for name, part in state.items():
         if isinstance(part, Tensor) and (name not in tensors or tensors[name].shape != part.shape):
             return None

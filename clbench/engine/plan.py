@@ -7,7 +7,7 @@ import torch
 
 from clbench.core import view
 from clbench.core.model import Model
-from clbench.core.network import is_static
+from clbench.core.network import has_hooks, is_static
 from clbench.core.optimizers import Descent
 from clbench.core.phase import Phase
 from clbench.core.terms import Edit, ExtraLoss, Penalty, Periodic, Term
@@ -141,6 +141,8 @@ def _against_capture(model: Model, phase: Phase, terms: Sequence[Term]) -> str |
         return "the phase asks after every step whether to end"
     if not phase.task.static:
         return f"the task {_UNDECLARED}"
+    if has_hooks(model):
+        return "the model has hooks"
     for part in (model.network, *model.modulators.values()):
         if not is_static(part):
             return f"{type(part).__name__} {_UNDECLARED}"

@@ -21,6 +21,7 @@ State = Tensor | torch.Generator
 
 _ON_THE_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _EXPORTS = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.cpu}
+_SET_STORAGE = torch.ops.aten.set_.source_Storage
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 # Batch norm's schemas don't admit that they write these.
 _WRITTEN_UNDECLARED = ("running_mean", "running_var")
@@ -173,7 +174,8 @@ class _Recorder(TorchDispatchMode):
     def run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         with self._pausing():
             self.recording.obstacle = self.recording.obstacle or _obstacle(function, args, kwargs)
-            if self.recording.obstacle:
+            # cuDNN's LSTM makes such a tensor only to look at its size.
+            if self.recording.obstacle or function is _SET_STORAGE:
                 return function(*args, **kwargs)
             operands = self.operand(args), {key: self.operand(v) for key, v in kwargs.items()}
             given = {
@@ -253,8 +255,10 @@ def _obstacle(function: Any, args: Any, kwargs: dict[str, Any]) -> str | None:
     name = _name(function)
     if not all(map(_is_plain, flattened([args, *kwargs.values()]))):
         return f"{name} gets a tensor of a special kind"
-    if isinstance(function, Kernel):
+    if isinstance(function, Kernel) or function is _SET_STORAGE:
         return None
+    if torch.is_inference_mode_enabled():  # There, operations that copy pass for views.
+        return "the step uses torch.inference_mode, where static code needs torch.no_grad"
     if name == "lift_fresh":
         return "the step makes a tensor from Python's values"
     if name in _INDEXING:  # Only a mask gives a shape that depends on values.

@@ -71,7 +71,7 @@ def _compiled(operation: Operation, freed: tuple[int, ...]) -> Callable[[list[An
         keywords = {key: _filled(v, values) for key, v in kwargs.items()} if named else kwargs
         returned = function(*given, **keywords)
         if results:
-            returned = returned if isinstance(returned, tuple | list) else (returned,)
+            returned = (returned,) if type(returned) is Tensor else list(flattened(returned))
             for place, number, _ in results:
                 values[number] = returned[place]
         for number in freed:

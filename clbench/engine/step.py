@@ -20,7 +20,6 @@ class Stepper:
         self.update = update
         self.extra_losses = [term for term in terms if isinstance(term, ExtraLoss)]
         self.edits = [term for term in terms if isinstance(term, Edit)]
-        self.ones: dict[torch.dtype, Tensor] = {}
 
     def take(self, step: Step, constants: Tensor | None) -> None:
         """`constants` are the optimiser's numbers for this step, at its starting rate."""
@@ -51,16 +50,9 @@ class Stepper:
         return own or dict(step.gradients)
 
     def _gradients(self, loss: Tensor, *, keep_graph: bool = False) -> dict[str, Tensor]:
-        if loss.dtype not in self.ones:  # Autograd would make its own at every step.
-            self.ones[loss.dtype] = loss.new_ones(())
         parameters = self.update.parameters
-        found = torch.autograd.grad(
-            loss if loss.ndim == 0 else loss.reshape(()),
-            list(parameters.values()),
-            self.ones[loss.dtype],
-            keep_graph,
-            materialize_grads=True,
-        )
+        wanted = list(parameters.values())
+        found = torch.autograd.grad(loss, wanted, None, keep_graph, materialize_grads=True)
         return dict(zip(parameters, found, strict=True))
 
 

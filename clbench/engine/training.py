@@ -1,13 +1,17 @@
 """One run's phase while it trains: how far it is, and what happens between its steps."""
 
-from collections.abc import Iterator, Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from clbench.core.network import is_static
 from clbench.core.phase import Step, Trace
+from clbench.core.sampler import Block
 from clbench.core.task import Loss, filled, joined, mapped, tensors_of
 from clbench.core.terms import Periodic
 from clbench.core.view import view_of
@@ -47,8 +51,8 @@ class Training:
         self.done, self.rate = 0, 1.0
         self.stop = phase.steps if self.update.parameters or self.stepper.edits else 0
         self.recordings: list[Recording] = []
-        self.draws: dict[str, Tensor] | None = {}
-        """The global generators' states while other runs use them; None while this one does."""
+        self.draws: list[Callable[[], object]] | None = []
+        """Calls that give the global generators this phase's states; None while they have them."""
         self.checkpoint = None if self.periodic else work.checkpoint
 
     @property
@@ -64,25 +68,33 @@ class Training:
             return
         generators = midphase.global_generators(self.work.streams.device)
         with self.work.streams.globally(f"training/{self.work.number}", self.work.visit):
-            for name, state in self.draws.items():
-                generators[name].set_state(state)
+            for restore in self.draws:
+                restore()
             self.draws = None
             try:
                 yield
             finally:
-                self.draws = {name: own.get_state() for name, own in generators.items()}
+                self.draws = [partial(g.set_state, g.get_state()) for g in generators.values()]
+                self.draws.append(partial(np.random.set_state, np.random.get_state()))
+                self.draws.append(partial(random.setstate, random.getstate()))
 
     def steps_ahead(self) -> int:
         """Return how many steps can be taken in one go."""
         ends = [(self.done // every + 1) * every for every in self._pauses()]
-        return min(self.stop, self.feed.block_at(self.done).steps.stop, *ends) - self.done
+        return min(self.stop, self._block().steps.stop, *ends) - self.done
+
+    def _block(self) -> Block:
+        if self.done >= self.feed.block.steps.stop:
+            with self.acting():  # A transform may draw from the global generators.
+                self.feed.advance()
+        return self.feed.block
 
     def _pauses(self) -> list[int]:
         others = self.work.observer.pause_every, self.checkpoint.every if self.checkpoint else 0
         return [term.every for term in self.periodic] + [every for every in others if every]
 
     def inputs(self, steps: int) -> Inputs:
-        return self.feed.inputs(range(self.done, self.done + steps), self.rate)
+        return self.feed.inputs(self._block(), range(self.done, self.done + steps), self.rate)
 
     def take(self, inputs: Inputs) -> list[Tensor]:
         """Take steps eagerly, and return the tensors of their losses, with a row for each."""

@@ -1,6 +1,7 @@
 """From a step's gradients to its change of the parameters: penalties, edits, the optimiser."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 import torch
@@ -98,13 +99,21 @@ class Update:
     def _edit(self, edit: Callable[[Step], None], step: Step) -> None:
         """An edit may change or replace a gradient, in `step.gradients` or as `.grad`."""
         given = dict(step.gradients)
-        for name, parameter in self.parameters.items():
-            parameter.grad = given[name]
-        edit(step)
+        backwards: set[Tensor] = set()  # With `backward`, it borrows `.grad` for another gradient.
+        with ExitStack() as hooks:
+            for name, parameter in self.parameters.items():
+                parameter.grad = given[name]
+                hooks.enter_context(parameter.register_post_accumulate_grad_hook(backwards.add))
+            edit(step)
         for name, parameter in self.parameters.items():
             left, parameter.grad = parameter.grad, None
-            if left is not given[name]:
+            if left is not given[name] and not backwards:
                 step.gradients[name] = torch.zeros_like(parameter) if left is None else left
+            elif left is not given[name] and left is not None:
+                raise ClbenchError(
+                    "An edit cleared .grad and called backward, so it is unclear which gradient "
+                    "counts. Use torch.autograd.grad, and put the result into step.gradients."
+                )
             step.gradients[name] = step.gradients[name].detach().to(parameter.dtype)
 
     @torch.no_grad()

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from clbench.errors import ClbenchError, unknown
 from clbench.files import write_atomically
@@ -21,6 +20,9 @@ from clbench.results.matrices import as_text as as_text
 from clbench.results.metrics import curve_area, metrics
 from clbench.results.pooled import pooled_metrics
 from clbench.results.schema import FORMAT
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Damaged(ClbenchError):
@@ -99,7 +101,7 @@ class Result:
         return [self.folder / matrix_file(measures, name) for name in measures]
 
     @cached_property
-    def matrix(self) -> pd.DataFrame:
+    def matrix(self) -> "pd.DataFrame":
         """The score on each task (columns) after each finished task (rows, from 1)."""
         return self.measure(None)
 
@@ -108,10 +110,12 @@ class Result:
         """The accuracy on each named class at the end, by task and class."""
         found = zip(self.record["tasks"], self.record.get("class_accuracy", ()), strict=False)
         rows = [(task, *item) for task, own in found for item in own.items()]
+        import pandas as pd
+
         table = pd.DataFrame(rows, columns=["task", "class", "accuracy"])
         return table.set_index(["task", "class"])["accuracy"]
 
-    def measure(self, name: str | None) -> pd.DataFrame:
+    def measure(self, name: str | None) -> "pd.DataFrame":
         """Return the matrix of any measure in `record["measures"]`."""
         return frame(self._cells(name or self.record["measures"][0]), self.record["tasks"])
 
@@ -174,7 +178,9 @@ class Result:
         return f"<Result of {run}: {self.status}, {self.visits} tasks>"
 
 
-def frame(cells: Any, tasks: list[str]) -> pd.DataFrame:
+def frame(cells: Any, tasks: list[str]) -> "pd.DataFrame":
+    import pandas as pd  # Slow to import, and a refused run needn't wait for it.
+
     return pd.DataFrame(cells, pd.RangeIndex(1, len(cells) + 1, name=ROW_LABEL), tasks, copy=False)
 
 

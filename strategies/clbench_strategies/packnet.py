@@ -94,7 +94,7 @@ class Owners(BitTables):
             later = row & later if task >> bit & 1 else row | later
         return self.unpacked(name, ~later)
 
-    def weights(self, task: int) -> dict[str, Tensor]:
+    def weight_factors(self, task: int) -> dict[str, Tensor]:
         if task == self.learning:  # It may use every weight: those that it pruned are zero.
             return {}
         return {name: self.up_to(name, task) for name in self.shapes}

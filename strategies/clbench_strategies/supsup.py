@@ -71,7 +71,7 @@ class Supermasks(BitTables):
     def of(self, name: str, task: int) -> Tensor:
         return self.unpacked(name, self.table(name)[task])
 
-    def weights(self, task: int) -> dict[str, Tensor]:
+    def weight_factors(self, task: int) -> dict[str, Tensor]:
         if task == self.learning:
             return dict(zip(self.shapes, map(StraightThrough.apply, self.scores), strict=True))
         return {name: self.of(name, task) for name in self.shapes}

@@ -1,6 +1,8 @@
 """Replay steps as a CUDA graph. Small networks are bound by kernel launches, not arithmetic."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -9,12 +11,14 @@ T = TypeVar("T")
 
 
 def captured(function: Callable[[], T], generators: Sequence[torch.Generator]) -> Callable[[], T]:
-    """Call `function` once, and return its replay. Each replay overwrites what it returned."""
+    """Call `function` twice, and return its replay. Each replay overwrites what it returned."""
     side, main = torch.cuda.Stream(), torch.cuda.current_stream()
     side.wait_stream(main)
     # Libraries choose and compile their kernels at first use, which a capture forbids.
     with torch.random.fork_rng([main.device]), torch.cuda.stream(side):
         function()
+        with _forbidding_waits():  # A capture that fails part way can break the generators.
+            function()
     main.wait_stream(side)
     graph = torch.cuda.CUDAGraph()
     if torch.__version__ < "2.14":  # Later versions register generators as they are used.
@@ -32,3 +36,14 @@ def captured(function: Callable[[], T], generators: Sequence[torch.Generator]) -
         return result
 
     return replay
+
+
+@contextmanager
+def _forbidding_waits() -> Iterator[None]:
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns that this mode is a prototype.
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
