@@ -129,7 +129,7 @@ def test_fresh_processes_write_identical_matrices(tmp_path):
 def test_the_buffer_keeps_to_its_budget():
     learner = learner_of("replay", settings={"replay.per_class": 3})
     train(learner, 3)
-    stored = learner.strategies["replay"].stored
+    stored = learner.strategies["replay"].memory.stored
     assert (10 * stored["task"] + stored["y"]).bincount().tolist() == [3] * 30
 
 

@@ -12,7 +12,7 @@ from clbench.core.classification import Classification, Examples
 from clbench.core.phase import Phase, Step
 from clbench.core.run import Run
 from clbench.core.sampler import stored_task
-from clbench.core.task import Batch, filled
+from clbench.core.task import Batch
 from clbench.errors import Refused
 from clbench.limits import require_memory
 
@@ -191,7 +191,8 @@ class Buffer:
         rows = {name: part.index_select(0, places) for name, part in self.stored.items()}
         x, y, tasks = (rows.pop(name) for name in ("x", "y", "task"))
         drawn = Drawn(self._prepare()(x), y, tasks=tasks)
-        return filled(drawn, {_EXTRA + name: extra for name, extra in rows.items()})
+        vars(drawn).update({_EXTRA + name: extra for name, extra in rows.items()})
+        return drawn
 
     def batches(self, size: int = 500) -> Iterator[Drawn]:
         """Go once through the stored examples, in order."""

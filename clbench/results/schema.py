@@ -72,7 +72,6 @@ class Record(TypedDict):
     parameters: Count
     trained_parameters: NotRequired[Count]
     network_bytes: NotRequired[Count]
-    trained_parameters: NotRequired[Count]
     strategy_bytes: Count | None
 
     hash: str
@@ -92,7 +91,6 @@ class Record(TypedDict):
     stream_length: Count
     planned: NotRequired[Count]
     tasks: list[str]
-    classes: NotRequired[list[dict[str, Any]]]
     classes: NotRequired[list[dict[str, Any]]]
     order: list[Count]
     untrained: list[float | None]
