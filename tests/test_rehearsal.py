@@ -246,3 +246,11 @@ def test_the_curve_on_all_seen_classes_ends_at_the_matrix_even_under_compaction(
     first = result.record["curves"][0]
     assert first["seen"] == first["scores"]
     assert 0 < result.metrics["anytime_accuracy"] < 1
+
+
+def test_the_published_recipe_on_a_resnet_is_captured(tiny):
+    settings, data_dir = tiny("seq-cifar10")
+    settings |= {"network": "resnet18", "steps": 4, "batch_size": 2, "derpp.replayed": 2}
+    learner = learner_of("derpp", "seq-cifar10", settings, data_dir=data_dir)
+    assert train(learner, 1).plans[-1].capture
+    assert learner.run.model.network.bn1.num_batches_tracked == 1 + 3 * 3
