@@ -39,8 +39,8 @@ class Unseeded(Strategy):
 
 class HidesState(Strategy):
     def consolidate(self, run, phase, trace):
-        run.model.visits = getattr(run.model, "visits", 0) + 1
-        nudge(run, run.model.visits)
+        run.visits = getattr(run, "visits", 0) + 1
+        nudge(run, run.visits)
 
 
 @dataclass(frozen=True)
