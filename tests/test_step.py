@@ -310,3 +310,16 @@ def test_what_is_replayed_may_return_lists_but_not_run_in_inference_mode():
     assert [part[0, 0] for part in replay_of(recording, {})([2 * x])] == [3, 4]
     copying = torch.inference_mode()(lambda: [x.T.reshape(-1)])
     assert "inference_mode" in record(copying, [x]).obstacle
+
+
+def test_a_stop_within_a_replayed_kernel_is_no_failure_of_one_run():
+    learner, calls = learner_of("si"), []
+
+    def update(*arguments):
+        calls.append(1)
+        if len(calls) == 5:
+            raise SystemError("as Numba wraps it") from SystemExit(143)
+
+    learner.engine.hardware = replace(learner.engine.hardware, update=Kernel(update))
+    with pytest.raises(SystemExit, match="143"):
+        train_together([learner], 1)

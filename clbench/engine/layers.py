@@ -52,14 +52,6 @@ def fast_layers(
         weight.data = torch.empty_permuted(weight.shape, layout, dtype=weight.dtype).copy_(home)
     try:
         yield
-    except SystemError as error:
-        # Numba wraps what a signal handler raises while a kernel returns. A stop must stay one.
-        cause: BaseException = error
-        while isinstance(cause, SystemError) and cause.__cause__:
-            cause = cause.__cause__
-        if isinstance(cause, Exception):
-            raise
-        raise cause from None
     finally:
         for part in (*dropouts, *linears, *blocks):
             del part.forward

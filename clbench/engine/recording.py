@@ -106,7 +106,16 @@ class Kernel:
     def __call__(self, *args: Any) -> Any:
         if _recorders and not _recorders[-1].paused:
             return _recorders[-1].run(self, args, {})
-        return self.function(*args)
+        try:
+            return self.function(*args)
+        except SystemError as error:
+            # Numba wraps what a signal handler raises while a kernel returns. A stop must stay one.
+            cause: BaseException = error
+            while isinstance(cause, SystemError) and cause.__cause__:
+                cause = cause.__cause__
+            if isinstance(cause, Exception):
+                raise
+            raise cause from None
 
 
 def record(step: Callable[[], Sequence[Tensor]], inputs: Sequence[Tensor]) -> Recording:
