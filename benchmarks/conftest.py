@@ -14,9 +14,9 @@ FIGURES, SELECTED = {}, []
 
 RATIOS = [
     # What is compared, the slower side, the faster side, and the target.
-    ("xdg+si step against Avalanche's SI", "avalanche si", "xdg+si", ">= 25"),
+    ("xdg+si step against Avalanche's SI", "avalanche si", "xdg+si", ">= 30"),
     ("xdg+si step over its five dense products", "xdg+si", "five products", "<= 1.4"),
-    ("dense si step against Avalanche's SI", "avalanche si", "si", ">= 3"),
+    ("dense si step against Avalanche's SI", "avalanche si", "si", ">= 5"),
     ("ewc task against Avalanche's online EWC", "avalanche ewc task", "ewc task", ">= 3"),
     ("cognitive20 step against a stock LSTM", "stock lstm", "cognitive20", ">= 7"),
     ("derpp step against a plain loop", "plain derpp", "derpp", ">= 2"),

@@ -64,7 +64,7 @@ def test_more_data(name, examples, tmp_path, timed):
         np.random.default_rng(0).integers(256, size=(examples, 784), dtype=np.uint8),
         np.arange(examples) % 10,
     )
-    np.savez(tmp_path / "data.npz", x_train=x, y_train=y, x_test=x[:10], y_test=y[:10])
+    np.savez(tmp_path / "data.npz", x_train=x, y_train=y, x_test=255 - x[:10], y_test=y[:10])
     timed(name, at_second_task("permuted", "xdg+si", 500, data=tmp_path / "data.npz"), 500)
 
 

@@ -21,7 +21,7 @@ from clbench.errors import ClbenchError
 
 # An idle thread spins for about as long as waking it would take, some 30 microseconds. OpenMP's
 # default is milliseconds, with which two processes starve each other.
-_IDLE_SPINS = "1000"
+_IDLE_SPINS = "200"
 
 app = typer.Typer(
     help="Cross continual-learning scenarios with strategies, and write accuracy matrices.",
