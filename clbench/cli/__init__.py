@@ -19,8 +19,8 @@ from clbench.cli.tune import tune
 from clbench.cli.verify import verify
 from clbench.errors import ClbenchError
 
-# An idle thread spins for about as long as waking it would take, some 30 microseconds. OpenMP's
-# default is milliseconds, with which two processes starve each other.
+# By default an idle OpenMP thread spins for milliseconds, with which two processes starve each
+# other. A small step would pay for this count, so it gets one thread.
 _IDLE_SPINS = "200"
 
 app = typer.Typer(
