@@ -43,13 +43,13 @@ def test_the_scoreboard_is_current_and_no_reference_run_misses(cli):
 def test_the_sample_study_and_card_are_valid():
     Path("study.toml").write_text(blocks("running.md", "toml")[0])
     assert len(read_study(Path("study.toml"), Block())) == 2 * 5 * (1 + 2 + 2)
-    Path("card.toml").write_text(blocks("verify.md", "toml")[0])
+    Path("card.toml").write_text(blocks("extending.md", "toml")[0])
     assert read_toml(Path("card.toml"), Card).published[0].miss.percent == 94.9
 
 
 def test_the_guide_quotes_the_example():
     source = (REPOSITORY / "examples/plugin/clbench_example/travel.py").read_text()
-    assert blocks("plugins.md", "python")[0] in source
+    assert blocks("extending.md", "python")[0] in source
 
 
 def test_every_public_name_and_plugin_is_documented():
@@ -64,10 +64,28 @@ def test_every_public_name_and_plugin_is_documented():
     assert [name for name in names if f"`{name}`" not in everything] == []
 
 
-def test_links_lead_somewhere():
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    """The anchors that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_links_lead_to_one_file_or_heading():
     for page in [*DOCS.glob("*.md"), *REPOSITORY.glob("*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for link in re.findall(r"\]\((?!http)([^)]+)", prose(page)):
+            path, _, anchor = link.partition("#")
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {link}"
+            assert not anchor or anchors(target).count(anchor) == 1, f"{page.name}: {link}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (REPOSITORY / "README.md").read_text()
+    assert [page.name for page in DOCS.glob("*.md") if f"](docs/{page.name})" not in readme] == []
 
 
 def test_a_run_and_a_checkpoint_of_format_1_still_open(cli):

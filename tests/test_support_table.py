@@ -1,6 +1,7 @@
 """Every strategy on every scenario runs or is refused, as the docs' support table says."""
 
 import math
+import re
 
 import pytest
 import torch
@@ -54,7 +55,8 @@ def test_every_strategy_runs_or_is_refused(scenario, tiny):
         refused = [name for name in refused if name not in ON_A_TRANSFORMER]
     if set(BRIDGED) <= set(refused):
         refused = [name for name in refused if name not in BRIDGED] + ["avalanche:*"]
-    row = f"| `{scenario}` | {', '.join(f'`{name}`' for name in refused) or 'None'} |"
-    page = (REPOSITORY / "docs" / "strategies.md").read_text().splitlines()
-    is_listed = row in page
-    assert is_listed, f"docs/strategies.md needs the row: {row}"
+    refusals = ", ".join(f"`{name}`" for name in refused) or "None"
+    page = (REPOSITORY / "docs" / "strategies.md").read_text()
+    table = page.partition("| Scenarios | Refuse |")[2].partition("\n\n")[0]
+    listed = re.findall(rf"^\| [^|]*`{scenario}`[^|]* \| (.*) \|$", table, re.MULTILINE)
+    assert listed == [refusals], f"in docs/strategies.md, `{scenario}` must refuse: {refusals}"
