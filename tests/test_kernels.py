@@ -16,7 +16,7 @@ from torch import nn
 from clbench.core.networks.convnet import ConvBlock
 from clbench.engine import plain
 from clbench.engine.cpu import dropout as fast
-from clbench.engine.cpu import pooled, team
+from clbench.engine.cpu import pooled, sparse, sparse_kernels, team
 from clbench.engine.cpu.process import thread_count, tuned_process
 from clbench.engine.dropout import HashedDropout
 from clbench.engine.layers import fast_layers
@@ -225,3 +225,26 @@ def test_kernels_step_aside_for_torch_func():
     expected = layer(x)
     with fast_layers(layer, hashed(fast.drop)):
         torch.testing.assert_close(torch.func.vmap(layer)(x), expected)
+
+
+@quick
+@given(
+    shape=st.tuples(st.integers(1, 600), st.integers(1, 200), st.integers(1, 250)),
+    by_columns=st.tuples(st.booleans(), st.booleans(), st.booleans()),
+    threads=st.integers(1, 3),
+)
+def test_a_sparse_product_in_single_precision_and_any_layout(shape, by_columns, threads):
+    """Small whole numbers make every sum exact."""
+    generator, (rows, depth, width) = torch.manual_seed(0), shape
+    a = torch.randint(-9, 9, (rows, depth), generator=generator).float()
+    a *= torch.rand(a.shape) < 0.3
+    b = torch.randint(-9, 9, (depth, width)).float()
+    product = torch.full((rows, width), torch.nan)
+    a, b, product = (
+        matrix.T.contiguous().T if turned else matrix
+        for matrix, turned in zip((a, b, product), by_columns, strict=True)
+    )
+    found, count = sparse_kernels.compress(threads, *sparse._stored(a))
+    sparse_kernels.multiply(threads, found, *sparse._stored(b), *sparse._stored(product))
+    assert count == a.count_nonzero()
+    assert torch.equal(product, a @ b)

@@ -2,80 +2,65 @@
 
 import numpy as np
 
-from clbench.engine.cpu.jit import Array, kernel
+from clbench.engine.cpu.jit import Array, inlined, kernel
+from clbench.engine.cpu.shuffles import append_nonzeros, copy_transposed
 from clbench.engine.cpu.team import on_threads, share
-from clbench.engine.cpu.vector import LANES, add_scaled, load, scratch, store
+from clbench.engine.cpu.vector import LANES, add_scaled, aligned, load, store, zeros
 
 Rows = tuple[Array, Array, Array]
 """A sparse matrix: each row's start and stop, then each entry's column and value."""
 
-# A row of sums fills the registers, a block of the dense matrix the first cache, and all the
-# rows of sums fit in the second.
-_WIDTH = 5 * LANES
-_DEPTH = 80
-_HEIGHT = 256
+# A row of sums takes 14 of AVX2's 16 registers, a block of the dense matrix fills the first cache,
+# and all the rows of sums fit in the second.
+WIDTH = 7 * LANES
+_DEPTH = 96
+_HEIGHT = 512
 
 index = np.uint64  # Unsigned, which spares the check for a negative index.
 
 
 @kernel
-def compress(threads: int, x: Array) -> Rows:
-    """Return the non-zeros, in arrays that have room for all of `x`."""
-    spans = np.empty((len(x), 2), index)
+def compress(threads: int, x: Array, transposed: bool) -> tuple[Rows, int]:
+    """Return the non-zeros of `x` or of x.T, in arrays that have room for all, and their number."""
+    height, width = x.shape[::-1] if transposed else x.shape
+    spans = np.empty((height, 2), index)
     rows = spans, np.empty(x.size, np.uint32), np.empty(x.size, x.dtype)
-    on_threads(_compress_rows, threads, (x, *rows))
-    return rows
+    strips = aligned(threads * LANES * width * transposed, x).reshape(threads, LANES, -1)
+    on_threads(_compress_part, threads, (x, transposed, rows, strips))
+    return rows, int((spans[:, 1] - spans[:, 0]).sum())
 
 
 @kernel
-def count(spans: Array) -> int:
-    return int((spans[:, 1] - spans[:, 0]).sum())
-
-
-@kernel
-def _compress_rows(
-    thread: int, threads: int, x: Array, spans: Array, columns: Array, values: Array
+def _compress_part(
+    thread: int, threads: int, x: Array, transposed: bool, rows: Rows, strips: Array
 ) -> None:
-    first, last = share(thread, threads, len(x))
-    width = index(x.shape[1])
-    stop = first * width
-    for i in range(first, last):
-        start = stop
-        for j in range(width):
-            # Always write, and advance past non-zeros only: a branch here is unpredictable.
-            columns[stop] = j
-            stop += index(x[i, j] != 0)
-        for entry in range(start, stop):
-            values[entry] = x[i, columns[entry]]
-        spans[i, 0], spans[i, 1] = start, stop
-
-
-@kernel
-def transpose(rows: Rows, width: int) -> Rows:
-    """Sort the entries by column, with a counting sort."""
     spans, columns, values = rows
-    counts = np.zeros(width, index)
-    for start, stop in spans:
-        for entry in range(start, stop):
-            counts[columns[entry]] += index(1)
-    new_spans = np.empty((width, 2), index)
-    new_spans[:, 0] = new_spans[:, 1] = counts.cumsum() - counts
-    size = int(counts.sum())
-    new_columns, new_values = np.empty(size, np.uint32), np.empty(size, values.dtype)
-    for row, (start, stop) in enumerate(spans):
-        for entry in range(start, stop):
-            place = new_spans[columns[entry], 1]
-            new_spans[columns[entry], 1] = place + index(1)
-            new_columns[place], new_values[place] = row, values[entry]
-    return new_spans, new_columns, new_values
+    first, last = _signed(share(thread, threads, len(spans)))
+    source = strips[thread] if transposed else x
+    width = source.shape[1]
+    whole, stop = width - width % LANES, first * width
+    for row in range(first, last):
+        i = (row - first) % LANES if transposed else row
+        if transposed and i == 0:
+            copy_transposed(x[:, row : min(row + LANES, last)], source)
+        spans[row, 0] = stop
+        for j in range(0, whole, LANES):
+            stop = append_nonzeros(source, i, j, columns, values, stop)
+        for j in range(whole, width):
+            columns[stop], values[stop] = j, source[i, j]
+            stop += source[i, j] != 0
+        spans[row, 1] = stop
 
 
 @kernel
-def multiply(threads: int, rows: Rows, dense: Array, transposed: bool, product: Array) -> None:
-    """Fill `product` with rows @ dense, or with rows @ dense.T."""
-    room = scratch(threads * (_DEPTH + _HEIGHT) * _WIDTH, dense).reshape(threads, -1, _WIDTH)
+def multiply(
+    threads: int, rows: Rows, dense: Array, transposed: bool, product: Array, by_columns: bool
+) -> None:
+    """Fill `product` with rows @ dense. A flag says that a matrix is given as its transpose."""
+    room = aligned(threads * (_DEPTH + _HEIGHT) * WIDTH, dense).reshape(threads, -1, WIDTH)
     cursors = np.empty((threads, _HEIGHT), index)
-    on_threads(_multiply_part, threads, (rows, dense, transposed, product, room, cursors))
+    arguments = rows, dense, transposed, product, by_columns, room, cursors
+    on_threads(_multiply_part, threads, arguments)
 
 
 @kernel
@@ -86,54 +71,58 @@ def _multiply_part(
     dense: Array,
     transposed: bool,
     product: Array,
+    by_columns: bool,
     room: Array,
     cursors: Array,
 ) -> None:
     """The product is cut into strips of columns, and a thread takes a run of the strips' rows."""
     spans, columns, values = rows
     block, sums, cursor = room[thread, :_DEPTH], room[thread, _DEPTH:], cursors[thread]
-    height, width = index(product.shape[0]), index(product.shape[1])
-    depth = index(dense.shape[1] if transposed else len(dense))
-    done, last = share(thread, threads, -(-product.shape[1] // _WIDTH) * len(product))
+    depth, width = dense.shape[::-1] if transposed else dense.shape
+    height = len(spans)
+    block[:] = 0  # Lanes beyond the product's edge are computed too, and must not be denormal.
+    done, last = _signed(share(thread, threads, -(-width // WIDTH) * height))
     while done < last:
-        top, left = done % height, done // height * index(_WIDTH)
-        tall = min(index(_HEIGHT), height - top, last - done)
-        wide = min(index(_WIDTH), width - left)
+        top, left = done % height, done // height * WIDTH
+        tall, wide = min(_HEIGHT, height - top, last - done), min(WIDTH, width - left)
         for i in range(tall):
             cursor[i] = spans[top + i, 0]
-            for j in range(_WIDTH):
-                sums[i, j] = 0
-        far = index(0)
-        while far < depth:
-            near, far = far, min(far + index(_DEPTH), depth)
-            _pack(dense, transposed, near, far - near, left, wide, block)
-            for i in range(tall):
-                total, entry, stop = (
-                    load(sums, i * index(_WIDTH), _WIDTH),
-                    cursor[i],
-                    spans[top + i, 1],
-                )
-                while entry < stop and columns[entry] < far:
-                    part = load(block, (columns[entry] - near) * index(_WIDTH), _WIDTH)
+        for near in range(0, depth, _DEPTH):
+            far = min(near + _DEPTH, depth)
+            if transposed:
+                copy_transposed(dense[left : left + wide, near:far], block)
+            else:
+                _copy(dense, near * width + left, block, 0, far - near, wide)
+            for i in range(index(tall)):
+                total = load(sums, i * index(WIDTH), WIDTH) if near else zeros(sums, WIDTH)
+                entry, stop = cursor[i], spans[index(top) + i, 1]
+                while entry < stop and columns[entry] < index(far):
+                    part = load(block, (columns[entry] - index(near)) * index(WIDTH), WIDTH)
                     total = add_scaled(total, values[entry], part)
                     entry += index(1)
-                store(sums, i * index(_WIDTH), total)
+                store(sums, i * index(WIDTH), total)
                 cursor[i] = entry
-        for i in range(tall):
-            for j in range(wide):
-                product[top + i, left + j] = sums[i, j]
+        if by_columns:
+            copy_transposed(sums[:tall, :wide], product[left:, top:])
+        else:
+            _copy(sums, 0, product, top * width + left, tall, wide)
         done += tall
 
 
-@kernel
-def _pack(
-    dense: Array, transposed: bool, near: index, deep: index, left: index, wide: index, block: Array
-) -> None:
-    if transposed:
-        for j in range(wide):
-            for k in range(deep):
-                block[k, j] = dense[left + j, near + k]
-    else:
-        for k in range(deep):
+@inlined
+def _signed(bounds: tuple[index, index]) -> tuple[int, int]:
+    return np.int64(bounds[0]).item(), np.int64(bounds[1]).item()
+
+
+@inlined
+def _copy(source: Array, at: int, target: Array, to: int, tall: int, wide: int) -> None:
+    """Copy `tall` rows of `wide` elements, whose first ones lie at these flat positions."""
+    for _ in range(tall):
+        if wide < LANES:
             for j in range(wide):
-                block[k, j] = dense[near + k, left + j]
+                target.flat[to + j] = source.flat[at + j]
+        else:
+            for start in range(0, wide, LANES):
+                j = min(start, wide - LANES)  # The last vector overlaps its neighbour.
+                store(target, to + j, load(source, at + j, LANES))
+        at, to = at + source.shape[1], to + target.shape[1]

@@ -132,8 +132,16 @@ add_scaled: Any = intrinsic(_add_scaled)
 
 
 @kernel
-def scratch(size: int, like: Array) -> Array:
-    """Return zeros that start on a cache line, so that no vector straddles two."""
-    room = np.zeros(size + _CACHE_LINE, like.dtype)
+def aligned(size: int, like: Array) -> Array:
+    """Return unset memory that starts on a cache line, so that no vector straddles two."""
+    room = np.empty(size + _CACHE_LINE, like.dtype)
     start = -np.int64(room.ctypes.data) % _CACHE_LINE // room.itemsize
     return room[start : start + size]
+
+
+@kernel
+def scratch(size: int, like: Array) -> Array:
+    """The same, set to zero."""
+    room = aligned(size, like)
+    room[:] = 0
+    return room
