@@ -109,7 +109,7 @@ class Buffer:
             # All that draw one place write the last of them, as parallel writes have no order.
             last = arrival.scatter_reduce_(0, places, n, "amax").index_select(0, places) - coming
             for name, rows in self._rows(task, positions, extras, last).items():
-                self.stored[name].index_copy_(0, places, rows)
+                _in_words(self.stored[name]).index_copy_(0, places, _in_words(rows.contiguous()))
             coming += len(positions)
 
         return offer
@@ -212,6 +212,13 @@ class Buffer:
 def _stages(task: Any) -> Rearranged:
     whole = task.transform
     return whole if isinstance(whole, Rearranged) else Rearranged(_unchanged, whole)
+
+
+def _in_words(rows: Tensor) -> Tensor:
+    """PyTorch scatters element by element, so let it take eight bytes for one where it can."""
+    if rows.dtype != torch.uint8 or rows.shape[1:].numel() % 8:
+        return rows
+    return rows.view(len(rows), -1).view(torch.int64)
 
 
 def _unchanged(rows: Tensor) -> Tensor:

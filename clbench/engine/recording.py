@@ -288,15 +288,23 @@ def _out_of_place(function: Any) -> Any:
     return function
 
 
+def is_pure(function: Any) -> bool:
+    """Return whether an operation only gives results: it writes nothing, and draws nothing."""
+    if not isinstance(function, torch._ops.OpOverload):
+        return getattr(function, "is_view", False)
+    draws = torch.Tag.nondeterministic_seeded in function.tags
+    return not draws and not any(map(_is_written, function._schema.arguments))
+
+
+def _is_written(formal: Any) -> bool:
+    return formal.is_write or formal.name in _WRITTEN_UNDECLARED
+
+
 def _written(function: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     if isinstance(function, Kernel):
         found = [args[position] for position in function.writes]
     else:
         formals = function._schema.arguments
         values = dict(zip((formal.name for formal in formals), args, strict=False)) | kwargs
-        found = [
-            values.get(formal.name)
-            for formal in formals
-            if formal.is_write or formal.name in _WRITTEN_UNDECLARED
-        ]
+        found = [values.get(formal.name) for formal in formals if _is_written(formal)]
     return [tensor for tensor in flattened(found) if isinstance(tensor, Tensor)]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from clbench.engine.recording import Operation, Recording, Slot, flattened
+from clbench.engine.recording import Operation, Recording, Slot, flattened, is_pure
 
 Replay = Callable[[Sequence[Tensor]], list[Tensor]]
 """Takes one step, from its inputs to its outputs."""
@@ -25,7 +25,7 @@ def replay_of(recording: Recording, state: Mapping[int, Any]) -> Replay:
     needed, calls = lasting | set(recording.outputs), []
     for operation in reversed(operations):
         made = {number for _, number, _ in operation.results}
-        if made.isdisjoint(needed) and _only_selects(operation):
+        if made and made.isdisjoint(needed) and is_pure(operation.function):
             continue
         touched = _reads(operation) | made
         calls.append(_compiled(operation, tuple(touched - needed)))
@@ -41,12 +41,6 @@ def replay_of(recording: Recording, state: Mapping[int, Any]) -> Replay:
         return [values[number] for number in recording.outputs]
 
     return step
-
-
-def _only_selects(operation: Operation) -> bool:
-    """Such an operation has no side effect, so it needn't be done unless its result is used."""
-    function = operation.function
-    return getattr(function, "is_view", False) or function is torch.ops.aten.index_select.default
 
 
 def _reads(operation: Operation) -> set[int]:
