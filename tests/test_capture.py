@@ -8,7 +8,6 @@ from made_up import coloured_squares
 from simulated_gpu import simulated_gpu
 from support import (
     CLOSE,
-    CLOSED_FORM,
     ON_A_TRANSFORMER,
     learner_of,
     same,
@@ -24,12 +23,14 @@ from clbench.config import plugins
 from clbench.config.spec import Resolver
 from clbench.engine.plan import Choice
 from clbench.runs.evaluator import Evaluator
-from clbench.tools.check.probes import ProbeScenario
+from clbench.tools.check.probes import ProbeOnTransformer, ProbeScenario
 from clbench_scenarios.cognitive import trials
+from clbench_strategies import closed_form
 
 # Three steps are eager, eight fill a graph, and two are left over.
 NETWORKS = {
     ProbeScenario: {"steps": 13, "batch_size": 16},
+    ProbeOnTransformer: {"steps": 13, "batch_size": 16, "setting": "class"},
     "pdigits20": {"steps": 13, "hidden": 70, "dropout": 0.3, "input_dropout": 0.2},
     "omniglot50": {"steps": 13, "channels": 5, "batch_size": 2},
     "cognitive20": {"steps": 13, "hidden": 10, "batch_size": 2},
@@ -39,13 +40,13 @@ NETWORKS = {
 }
 # On the digits' whole numbers, signed constants often sum to zero, and rounding decides a ReLU.
 ELSEWHERE = {"er-ace": "split", "icarl": "split", "supsup": ProbeScenario}
+ELSEWHERE |= dict.fromkeys(ON_A_TRANSFORMER, ProbeOnTransformer)
 RECIPE = {"epochs": 2, "steps": 500, "optimizer": "sgd", "learning_rate": 0.02, "momentum": 0.9}
 RECIPE |= {"weight_decay": 0.01, "schedule": "cosine", "augment": "crop-flip"}
-# These spend their time in a few large products, and declare nothing static.
-EAGER = (*CLOSED_FORM, *ON_A_TRANSFORMER)
-OWN = [name for name in plugins.names("strategy") if ":" not in name and name not in EAGER]
+OWN = [name for name in plugins.names("strategy") if ":" not in name]
 # `packnet` shares its steps between two phases, and `infer-task` is refused where ids are given.
 NEEDS = {"packnet": {"steps": 26, "packnet.retraining": 0.5}, "infer-task": {"setting": "domain"}}
+NEEDS |= {"ranpac": {"ranpac.width": 50}}
 CASES = [(n, ELSEWHERE.get(n, "pdigits20"), NEEDS.get(n, {})) for n in OWN] + [
     ("gpm", "pdigits20", {"batch_size": 4, "heads": "per-task", "optimizer": "sgd"}),
     ("xdg+context+si", "pdigits20", {"reset_optimizer": False, "heads": "per-task"}),
@@ -90,6 +91,7 @@ def assert_every_path_agrees(make, device="cpu", visits=2):
 @pytest.mark.parametrize(("strategy", "scenario", "settings"), CASES)
 def test_every_built_in_method(strategy, scenario, settings, device, tmp_path, monkeypatch):
     monkeypatch.setattr(trials, "STEP_MS", 200)
+    monkeypatch.setattr(closed_form, "BATCH_SIZE", 100)
     resolver = Resolver(scenario, strategy)
     few = {key: 4 for key in resolver.keys if key.endswith(".examples")}
     where = {"data_dir": write_omniglot(tmp_path, 2, 2)} if scenario == "omniglot50" else {}

@@ -5,9 +5,11 @@ import pytest
 import torch
 from pretrained import DATA, SMALL, VIT, fetched, write_images
 from support import learner_of, same, train, weights
+from test_capture import assert_every_path_agrees
 from torch.nn import functional
 
 import clbench
+from clbench.core.network import is_static
 from clbench.runs import checkpoint
 
 ON_VIT = SMALL | {"backbone": VIT, "network": "linear", "setting": "class", "steps": 2}
@@ -105,3 +107,28 @@ def test_without_a_frozen_transformer_they_say_what_they_need(name):
     for settings in ({"backbone": None}, {"train_backbone": True}):
         with pytest.raises(clbench.Refused, match="--set backbone=timm/vit"):
             through_vit(name, settings)
+
+
+@pytest.mark.parametrize("strategy", ["l2p", "lora"])
+def test_the_real_transformer_is_captured_and_stacked(strategy):
+    class Shallow(clbench.Strategy):
+        def network(self, run):
+            network = run.build_network()
+            del network.backbone[1].blocks[1:]
+            return network
+
+    def make(**how):
+        settings = ON_VIT | {"steps": 11, "batch_size": 2, "optimizer": "sgd"}
+        return learner_of([Shallow, strategy], "split", settings, data_dir=DATA, **how)
+
+    assert_every_path_agrees(make, visits=1)
+
+
+def test_a_users_part_within_a_backbone_must_declare_itself():
+    class Counting(torch.nn.Identity):
+        pass
+
+    network = through_vit("lora").run.model.network
+    assert is_static(network)
+    network.backbone[1].blocks[0].mlp = Counting()
+    assert not is_static(network)

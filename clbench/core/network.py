@@ -108,9 +108,10 @@ class Network(nn.Module):
 def is_static(module: nn.Module) -> bool:
     """Return whether a module declares itself `static`, or is made of PyTorch's own layers.
 
-    A class's declaration covers the parts that come from its own package. An instance's covers all.
+    A class's declaration covers the parts that come from its own package. An instance's covers all,
+    or, if it is a package's name, the parts from that package.
     """
-    return not has_hooks(module) and _declared(module, "torch")
+    return not has_hooks(module) and _declared(module, {"torch"})
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -119,12 +120,13 @@ def has_hooks(module: nn.Module) -> bool:
     return any(getattr(part, kind, None) for part in parts for kind in kinds)
 
 
-def _declared(module: nn.Module, trusted: str) -> bool:
-    if "static" in vars(module):
-        return vars(module)["static"] is True
+def _declared(module: nn.Module, trusted: set[str]) -> bool:
+    if isinstance(own := vars(module).get("static"), str):
+        trusted = trusted | {own}
+    elif own is not None:
+        return own is True
     package = type(module).__module__.partition(".")[0]
-    declared = vars(type(module)).get("static", package in ("torch", trusted))
+    declared = vars(type(module)).get("static", package in trusted)
     if declared is not True or "forward" in vars(module):
         return False
-    trusted = trusted if package == "torch" else package
-    return all(_declared(part, trusted) for part in module.children())
+    return all(_declared(part, trusted | {package}) for part in module.children())

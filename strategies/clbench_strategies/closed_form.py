@@ -25,6 +25,7 @@ BATCH_SIZE = 1000
 class Readout(nn.Module):
     """Scores the classes that have been seen by W h + b, where h is a fixed function of x."""
 
+    static = True
     counts: Tensor
 
     def __init__(self, features: nn.Module, size: int, outputs: int) -> None:
@@ -91,14 +92,15 @@ class ClosedForm(Strategy):
 
     def terms(self, run: Run, phase: Phase) -> Iterator[Term]:
         first_output = phase.task.head.start if phase.task.head else 0
+        labels = torch.arange(len(self.sums), device=run.device)[:, None] - first_output
 
         def add(step: Step) -> None:
-            h, y = self.features(step.batch.x), step.batch.y + first_output
-            self.readout.counts += y.bincount(minlength=len(self.sums))
-            self.sums += nn.functional.one_hot(y, len(self.sums)).T.double() @ h.double()
+            h, members = self.features(step.batch.x), labels == step.batch.y
+            self.readout.counts += members.sum(1)
+            self.sums += members.double() @ h.double()
             self.accumulate(h)
 
-        yield Edit(after=add)
+        yield Edit(after=add, static=True)
 
     @torch.no_grad()
     def consolidate(self, run: Run, phase: Phase, trace: Trace) -> None:

@@ -51,13 +51,13 @@ class L2P(Strategy):
             similarity = torch.cat([cosines for _, cosines in choices]).sum(1).mean()
             return functional.cross_entropy(outputs + mask, y) - self.pull * similarity
 
-        yield replace(run.scenario.phase(task), objective=objective)
+        yield replace(run.scenario.phase(task), objective=objective, static=True)
 
     def terms(self, run: Run, phase: Phase) -> Iterator[Term]:
         def clip(step: Step) -> None:
             nn.utils.clip_grad_norm_(step.model.parameters(), 1.0)
 
-        yield Edit(gradients=clip)
+        yield Edit(gradients=clip, static=True)
 
 
 class Prompts(nn.Module):
@@ -76,6 +76,8 @@ class Prompts(nn.Module):
 
 class Prompted(nn.Module):
     """Takes the place of a transformer's blocks, and gives one token for the class token's."""
+
+    static = True
 
     def __init__(self, blocks: nn.Module, norm: nn.Module, prompts: Prompts) -> None:
         super().__init__()

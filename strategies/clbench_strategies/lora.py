@@ -30,6 +30,8 @@ class LoRA(Strategy):
 
 
 class Adapted(nn.Module):
+    static = True
+
     def __init__(self, qkv: nn.Linear, rank: int, scale: float) -> None:
         super().__init__()
         self.frozen, self.scale, self.size = qkv, scale, qkv.out_features // 3

@@ -10,6 +10,8 @@ from clbench.core.network import Context, Network
 class OnBackbone(Network):
     """`head(backbone(x))`. Gates act on the head. A frozen backbone stays in evaluation mode."""
 
+    static = True
+
     def __init__(self, backbone: nn.Module, head: nn.Module, *, frozen: bool) -> None:
         super().__init__()
         self.backbone, self.head = backbone.requires_grad_(not frozen).train(not frozen), head

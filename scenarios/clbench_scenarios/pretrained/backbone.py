@@ -26,6 +26,7 @@ def load_backbone(files: ModelFiles, size: int, preprocessing: Preprocessing) ->
     except Exception as problem:
         cause = str(problem).strip().partition("\n")[0]
         raise ClbenchError(f"Can't load the backbone in {files.folder}: {cause}") from None
+    model.static = "timm"
     first = nn.Identity() if preprocessing == "none" else Preprocess(model, size, preprocessing)
     return nn.Sequential(first, model).to(memory_format=torch.channels_last).eval()
 
@@ -33,6 +34,7 @@ def load_backbone(files: ModelFiles, size: int, preprocessing: Preprocessing) ->
 class Preprocess(nn.Module):
     """From a batch of images with pixels in [0, 1] to a backbone's inputs."""
 
+    static = True
     mean: Tensor
     std: Tensor
 
@@ -49,7 +51,7 @@ class Preprocess(nn.Module):
             config |= {"crop_pct": 1.0, "interpolation": "bicubic", "mean": [0.0], "std": [1.0]}
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(config[name]).view(-1, 1, 1), persistent=False)
-        self.resize = create_transform(**config | {"mean": [0.0], "std": [1.0]})
+        self.resize = create_transform(**config, normalize=False)
 
     def forward(self, x: Tensor) -> Tensor:
         # Bicubic interpolation overshoots, where an image's bytes would saturate.
