@@ -6,6 +6,8 @@ from torch import nn
 
 import clbench
 from clbench.config.spec import Resolver
+from clbench.engine.cpu.process import thread_count
+from clbench.runs.demand import demand_of
 from clbench.runs.execution import Execution
 from clbench.runs.job import Job
 from clbench.runs.learner import Learner, Watcher
@@ -21,8 +23,14 @@ def learner_of(scenario, strategy, **settings):
 def at_second_task(scenario, strategy, steps, **settings):
     """Return a function that trains one more task, with its set-up and consolidation."""
     learner = learner_of(scenario, strategy, steps=steps, **settings)
-    learner.learn(Watcher())
-    return lambda: learner.learn(Watcher())
+    small = demand_of(learner).small
+
+    def learn():
+        with thread_count(1 if small else None):  # As a run chooses by default.
+            learner.learn(Watcher())
+
+    learn()
+    return learn
 
 
 def avalanche_at_second_task(name, steps, width=2000, **arguments):

@@ -60,6 +60,7 @@ from .core.terms import PathIntegral as PathIntegral
 from .core.terms import Penalty as Penalty
 from .core.terms import Periodic as Periodic
 from .core.terms import Term as Term
+from .core.threads import stop_idle_threads as stop_idle_threads
 from .errors import ClbenchError as ClbenchError
 from .errors import Diverged as Diverged
 from .errors import MissingData as MissingData

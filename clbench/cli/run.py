@@ -7,7 +7,6 @@ from typer import Argument, Exit, Option
 
 from clbench.cli import options
 from clbench.errors import ClbenchError
-from clbench.limits import require_runs
 
 
 def run(
@@ -50,6 +49,8 @@ def run(
     if not resume and not studies and not (scenario and strategy):
         raise ClbenchError("Give --scenario and --strategy, or a study file. See `clbench list`.")
     given = options.parse_settings(settings)
+    from clbench.limits import require_runs
+
     require_runs(seeds or 1)
 
     with options.quick_imports():

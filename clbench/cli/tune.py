@@ -7,7 +7,6 @@ from typing import Annotated
 from typer import Option
 
 from clbench.cli import options
-from clbench.limits import require_runs
 
 
 def tune(
@@ -36,6 +35,8 @@ def tune(
 ) -> None:
     """Search strengths on validation data, and write the winners as a study. It resumes."""
     fixed, params = options.parse_settings(settings), options.parse_settings(param)
+    from clbench.limits import require_runs
+
     require_runs(seeds * (trials or 1))
 
     with options.quick_imports():

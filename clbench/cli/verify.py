@@ -1,6 +1,5 @@
 """`clbench verify`."""
 
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,6 @@ from typer import Exit, Option
 
 from clbench.cli import options
 from clbench.errors import ClbenchError, unknown
-from clbench.limits import require_runs
 
 _TIERS = ("ci", "nightly", "full")
 
@@ -49,6 +47,10 @@ def verify(
         raise ClbenchError("--from trains nothing, so it takes no --drift, --set or --seeds.")
     tier = tier or ("full" if stored else None if drift else "ci")
     given = options.parse_settings(settings)
+    import tempfile
+
+    from clbench.limits import require_runs
+
     require_runs(seeds or 1)
 
     from clbench.config.identity.contents import harness_digest

@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from clbench.core.threads import CAN_STOP_THREADS
+
 _C: Any = ctypes.CDLL(None) if sys.platform == "linux" else None
 _HAS_OPENMP = hasattr(_C, "GOMP_parallel")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -67,10 +69,4 @@ def _keep_freed_blocks(largest: int) -> None:
 
 def can_fork() -> bool:
     """A copy of this process can't use a GPU's driver, nor on macOS the system's libraries."""
-    pausable = _HAS_OPENMP and hasattr(_C, "omp_pause_resource_all")
-    return pausable and not torch.accelerator.is_available()
-
-
-def prepare_to_fork() -> None:
-    """End OpenMP's idle threads, for which a copy of this process would wait in vain."""
-    _C.omp_pause_resource_all(1)
+    return CAN_STOP_THREADS and not torch.accelerator.is_available()

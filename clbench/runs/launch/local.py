@@ -21,7 +21,8 @@ import psutil
 import torch
 
 from clbench.config.spec import Spec
-from clbench.engine.cpu.process import can_fork, prepare_to_fork
+from clbench.core.threads import stop_idle_threads
+from clbench.engine.cpu.process import can_fork
 from clbench.runs.execution import Execution
 from clbench.runs.launch.allocation import Allocation, Unit
 from clbench.runs.launch.grid import Outcome, attempt
@@ -112,7 +113,7 @@ class Pool:
 
     def _start(self, device: torch.device) -> _Worker:
         if forking := can_fork():
-            prepare_to_fork()
+            stop_idle_threads()  # A copy of this process would wait for them in vain.
         context: Any = multiprocessing.get_context("fork" if forking else "spawn")
         ours, theirs = context.Pipe()
         execution = replace(self.execution, device=device)

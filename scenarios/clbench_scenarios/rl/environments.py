@@ -11,7 +11,7 @@ import torch
 from gymnasium import spaces, wrappers
 from PIL import Image
 
-from clbench import ClbenchError
+from clbench import ClbenchError, stop_idle_threads
 
 SIDE = 84
 
@@ -46,6 +46,10 @@ def atari(repeat: int, time_limit: int, game: str, copies: int) -> Any:
 
 
 class _OneFrame(gymnasium.vector.VectorObservationWrapper):
+    def step(self, actions: Any) -> Any:
+        stop_idle_threads()  # The emulators need every core.
+        return super().step(actions)
+
     def observations(self, observations: Any) -> Any:
         return observations[:, 0]
 
