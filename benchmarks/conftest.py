@@ -28,6 +28,7 @@ RATIOS = [
     ("four small runs over one, from Python", "Python x4", "Python x1", "<= 2"),
     ("40 short runs over the same in one process", "short runs", "short runs, one job", "<= 1"),
     ("small step by default over one thread", "small step", "small step, one thread", "about 1"),
+    ("small step against a plain loop", "plain small step", "small step", ">= 1"),
     ("two processes at once over one", "two processes", "one process", "<= 2"),
 ]
 

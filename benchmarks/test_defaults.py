@@ -8,6 +8,9 @@ import zipfile
 
 import numpy as np
 import pytest
+import torch
+from test_steps import learner_of
+from torch import nn
 
 import clbench
 from clbench.config.spec import Resolver
@@ -93,3 +96,22 @@ def test_a_refusal_within_two_gigabytes(line, timed, tmp_path):
         assert (ended.returncode, ended.stderr.count(b"\n")) == (2, 1)
 
     timed(f"refusing {line.split(' si ')[-1]} (target 2)", refusal)
+
+
+def test_a_plain_small_step(timed):
+    """The task is permuted and scaled beforehand, and the loop is left every thread."""
+    run = learner_of(*SMALL).run
+    (task, *_), scenario = run.tasks, run.scenario
+    data = next(task.batches(task.train, len(task.train)))
+    inputs, width = data.x.flatten(1), scenario.hidden
+    hidden = [part for size in (784, width) for part in (nn.Linear(size, width), nn.ReLU())]
+    model = nn.Sequential(*hidden, nn.Linear(width, 10))
+    optimizer = torch.optim.SGD(model.parameters(), scenario.learning_rate)
+
+    def train():
+        for batch in torch.randint(len(inputs), (scenario.steps, scenario.batch_size)):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(inputs[batch]), data.y[batch]).backward()
+            optimizer.step()
+
+    timed("plain small step", train, scenario.steps, rounds=2)

@@ -34,8 +34,8 @@ def replay_of(recording: Recording, state: Mapping[int, Any]) -> Replay:
 
     def step(inputs: Sequence[Tensor]) -> list[Tensor]:
         values[: len(inputs)] = inputs
-        # No tensor here requires a gradient, but an LSTM keeps its workspace only in this mode.
-        with torch.enable_grad():
+        # Nothing here needs autograd, but an LSTM keeps its workspace only if that is enabled.
+        with torch.enable_grad(), torch._C._AutoDispatchBelowADInplaceOrView():
             for call in calls:
                 call(values)
         return [values[number] for number in recording.outputs]
@@ -55,6 +55,7 @@ def _compiled(operation: Operation, freed: tuple[int, ...]) -> Callable[[list[An
     direct = [(place, arg.number) for place, arg in enumerate(args) if isinstance(arg, Slot)]
     nested = [(place, arg) for place, arg in enumerate(args) if _holds_slots(arg)]
     named = any(isinstance(value, Slot) for value in flattened(list(kwargs.values())))
+    first = results[0][1] if results else None
 
     def call(values: list[Any]) -> None:
         given = list(args)
@@ -64,8 +65,10 @@ def _compiled(operation: Operation, freed: tuple[int, ...]) -> Callable[[list[An
             given[place] = _filled(arg, values)
         keywords = {key: _filled(v, values) for key, v in kwargs.items()} if named else kwargs
         returned = function(*given, **keywords)
-        if results:
-            returned = (returned,) if type(returned) is Tensor else list(flattened(returned))
+        if first is not None and type(returned) is Tensor:
+            values[first] = returned
+        elif results:
+            returned = list(flattened(returned))
             for place, number, _ in results:
                 values[number] = returned[place]
         for number in freed:
