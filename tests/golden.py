@@ -125,7 +125,7 @@ def result(name):
     learner = learner_of(Uses, Noise, RUNS[name], engine="reference")
     displacement = train(learner, 2).traces[-1].displacement
     (strategy,) = learner.strategies.values()
-    found = [learner.score(task)["accuracy"] for task in learner.run.tasks]
+    found = [learner.scorer.score(task)["accuracy"] for task in learner.run.tasks]
     for tensors in (
         learner.run.model.parameters(),
         displacement.values(),

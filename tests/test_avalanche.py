@@ -54,7 +54,7 @@ def test_each_strategy_keeps_to_the_budget_and_does_something(name):
     for learner in (ours, theirs):
         learner.run.model.float()
         assert [learner.learn(Recorder()) for _ in range(3)] == [40] * 3
-    assert theirs.score(theirs.run.tasks[2])["accuracy"] > 0.3
+    assert theirs.scorer.score(theirs.run.tasks[2])["accuracy"] > 0.3
     difference = (weights(ours)[BIAS] - weights(theirs)[BIAS]).abs().max()
     assert (difference < 1e-5) == (name == "avalanche:Naive")
 

@@ -172,7 +172,7 @@ def test_a_backbone_in_the_network_changes_only_if_asked(trained):
     learner = learner_of("xdg", "split", settings | {"train_backbone": trained}, data_dir=DATA)
     backbone = learner.run.model.network.backbone
     before = copy.deepcopy(backbone.state_dict())
-    learner.score(learner.run.tasks[0])
+    learner.scorer.score(learner.run.tasks[0])
     train(learner, 1)
     kept = [torch.equal(before[name], now) for name, now in backbone.state_dict().items()]
     assert set(kept) == {not trained}

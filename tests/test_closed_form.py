@@ -41,7 +41,7 @@ def scores(learner):
 def test_task_by_task_equals_all_at_once(name, settings, setting):
     in_turn = fitted(name, settings, setting=setting)
     np.testing.assert_allclose(scores(in_turn), scores(fitted(name, settings, 1)), atol=1e-7)
-    assert in_turn.score(in_turn.run.tasks[0])["accuracy"] > 0.7
+    assert in_turn.scorer.score(in_turn.run.tasks[0])["accuracy"] > 0.7
 
 
 @pytest.mark.filterwarnings("ignore:self.within_class_std_dev_")

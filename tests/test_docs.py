@@ -94,6 +94,6 @@ def test_a_run_and_a_checkpoint_of_format_1_still_open(cli):
     assert cli("report stored").code == 0
     learner = learner_of(result.strategy, settings=result.config)
     learner.restore(checkpoint.read(result.folder / checkpoint.NAME)[0])
-    assert learner.score(learner.run.tasks[0])["accuracy"] == result.matrix.loc[2, "task_1"]
+    assert learner.scorer.score(learner.run.tasks[0])["accuracy"] == result.matrix.loc[2, "task_1"]
     train(learner, 1)
     assert learner.strategies["replay"].memory.stored["task"].bincount().tolist() == [10] * 3

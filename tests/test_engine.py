@@ -29,7 +29,7 @@ def assert_engines_agree(strategy, scenario="pdigits20", settings=(), visits=3, 
             assert any(part.any() for part in own.importance.values())
             torch.testing.assert_close(own.importance, plain.strategies[name].importance, **CLOSE)
     for task in fast.run.tasks[:2]:
-        assert fast.score(task) == plain.score(task)
+        assert fast.scorer.score(task) == plain.scorer.score(task)
     return plans
 
 

@@ -215,10 +215,10 @@ def test_a_row_of_the_matrix_is_40_launches_a_task_and_one_wait(mnist_dir, monke
     learner = learner_of("xdg+si", "pmnist100", {"steps": 1, "hidden": 100})
     learner.engine.hardware, learner.run.layers = counted.hardware(), nullcontext
     train(learner, 3)
-    learner.score(learner.run.tasks[0])
+    learner.scorer.score(learner.run.tasks[0])
     counted.counts.clear()
     with counted:
-        learner.scores(learner.run.tasks[:3])
+        learner.scorer.scores(learner.run.tasks[:3])
     assert 10 < counted.counts["launches"] / 3 <= 40
     assert counted.counts["waits"] == 1
 

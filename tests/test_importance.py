@@ -126,7 +126,7 @@ def test_importance_and_scoring_leave_statistics_modes_and_frozen_layers_alone()
     assert all(torch.equal(trained[k], untrained[k]) == k.startswith("network.0") for k in trained)
     assert trained["network.1.num_batches_tracked"] == 12
     clbench.fisher(learner.run, learner.run.tasks[0], examples=9, dropout=True)
-    learner.score(learner.run.tasks[0])
+    learner.scorer.score(learner.run.tasks[0])
     assert same(state(), trained)
     assert flags() == untrained_flags
     assert learner.strategies["ewc"].importance.keys() < weights(learner).keys()

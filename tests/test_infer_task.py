@@ -40,8 +40,8 @@ def test_every_method_that_needs_ids_runs_without_them(name):
     for learner in (told, inferred):
         train(learner, 2)
     assert same(weights(told), weights(inferred))
-    expected = told.score(told.run.tasks[0]) | {"task_accuracy": 1}
-    assert inferred.score(inferred.run.tasks[0]) == expected
+    expected = told.scorer.score(told.run.tasks[0]) | {"task_accuracy": 1}
+    assert inferred.scorer.score(inferred.run.tasks[0]) == expected
 
 
 @pytest.mark.parametrize("heads", ["shared", "per-task"])
@@ -56,7 +56,7 @@ def test_each_example_is_scored_as_its_chosen_task(name, heads):
         as_each = torch.stack([model(batch.x, index).argmax(1) for index in range(3)])
     right = as_each.gather(0, chosen[None])[0] == batch.y
     expected = {"accuracy": right.double().mean(), "task_accuracy": (chosen == 1).double().mean()}
-    assert learner.score(task) == pytest.approx({k: float(v) for k, v in expected.items()})
+    assert learner.scorer.score(task) == pytest.approx({k: float(v) for k, v in expected.items()})
     assert 0.2 < expected["task_accuracy"] < 0.5
 
 
@@ -65,9 +65,9 @@ def test_choosing_a_task_chooses_its_classes():
     plain = learner_of("finetune", ProbeScenario, {"setting": "class", "steps": 30})
     for own in (learner, plain):
         train(own, 3)
-    scores = learner.score(learner.run.tasks[0])
-    assert plain.score(plain.run.tasks[0])["accuracy"] < 0.2 < scores["accuracy"]
-    with learner._predicting(learner.run.tasks[0], learner.run.model, "") as predict:
+    scores = learner.scorer.score(learner.run.tasks[0])
+    assert plain.scorer.score(plain.run.tasks[0])["accuracy"] < 0.2 < scores["accuracy"]
+    with learner.scorer.predicting(learner.run.tasks[0], learner.run.model, "") as predict:
         x = learner.run.tasks[0].scored.x
         assert torch.equal(predict(x).argmax(1) // 3, predict.choices[0])
 
@@ -81,16 +81,16 @@ def test_each_rule_finds_the_task_with_and_without_compaction(name, rule, per_cl
     settings |= {"steps": 100, "learning_rate": 0.01, "optimizer": "adam", "hidden": 120}
     learner = learner_of(f"{name}+infer-task", settings=settings)
     train(learner, 3)
-    fast = learner.scores(learner.run.tasks[:3])
+    fast = learner.scorer.scores(learner.run.tasks[:3])
     assert sum(scores["task_accuracy"] for scores in fast) / 3 > 0.65
     learner.run.fast = False
-    assert learner.scores(learner.run.tasks[:3]) == fast
+    assert learner.scorer.scores(learner.run.tasks[:3]) == fast
 
 
 def test_the_tasks_of_a_mixed_phase_can_all_be_chosen():
     learner = learner_of("joint+xdg+infer-task", settings=DOMAIN)
     train(learner, 1)
-    assert learner.score(learner.run.tasks[3])["task_accuracy"] == 1
+    assert learner.scorer.score(learner.run.tasks[3])["task_accuracy"] == 1
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_a_task_is_scored_with_the_weights_that_it_trained_with(name):
     for task in range(2):
         learner.learn(last := Last(pause_every=0))
         torch.testing.assert_close(last.logits, logits(learner, task), **CLOSE)
-        assert learner.score(learner.run.tasks[task])["accuracy"] > 0.8
+        assert learner.scorer.score(learner.run.tasks[task])["accuracy"] > 0.8
 
 
 def test_packnet_keeps_the_largest_free_weights_in_equal_shares():

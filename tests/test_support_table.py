@@ -39,7 +39,7 @@ def is_refused(scenario, strategy, settings, execution):
     except Refused as refusal:
         reason = str(refusal)
     else:
-        assert all(map(math.isfinite, learner.score(curriculum.tasks[0]).values()))
+        assert all(map(math.isfinite, learner.scorer.score(curriculum.tasks[0]).values()))
         return False
     assert prefix_of(strategy) in reason
     return True

@@ -57,7 +57,7 @@ class Evaluator(Watcher):
     def _score_classes(self, *, wanted: bool) -> None:
         tasks = self.run.tasks[: max(self.run.order[: self.run.visit]) + 1] if wanted else ()
         with self.history.timed("eval_seconds"):
-            self.history.class_accuracy = list(map(self.learner.score_classes, tasks))
+            self.history.class_accuracy = list(map(self.learner.scorer.score_classes, tasks))
 
     def _is_due(self, visit: int) -> bool:
         return visit % self.run.scenario.full_row_every == 0
@@ -68,17 +68,17 @@ class Evaluator(Watcher):
         if task.index in self.run.order[:visit]:
             return
         with self.history.timed("eval_seconds"):
-            baseline = self.learner.score(task, self.untrained)
+            baseline = self.learner.scorer.score(task, self.untrained)
             self.history.untrained[str(task.index)] = next(iter(baseline.values()))
             if visit:
-                self.history.note(visit - 1, task.index, self.learner.score(task))
+                self.history.note(visit - 1, task.index, self.learner.scorer.score(task))
 
     def score_row(self, *, full: bool) -> None:
         visit, latest = self.run.visit - 1, self.run.order[self.run.visit - 1]
         main = {}
         with self.history.timed("eval_seconds"):
             indices = sorted(set(self.run.order[: visit + 1])) if full else [latest]
-            row = self.learner.scores([self.run.tasks[index] for index in indices])
+            row = self.learner.scorer.scores([self.run.tasks[index] for index in indices])
             for index, scores in zip(indices, row, strict=True):
                 self.history.note(visit, index, scores)
                 main[index] = next(iter(scores.values()))
@@ -152,7 +152,7 @@ class Evaluator(Watcher):
 
     def _add_point(self, step: Step) -> None:
         with self.history.timed("eval_seconds"):
-            scores = self.learner.score(step.phase.task, step.model, step.phase.name)
+            scores = self.learner.scorer.score(step.phase.task, step.model, step.phase.name)
             if self._curve_seen:
                 self.history.curves[-1].setdefault("seen", []).append(self._pooled_so_far())
         self.history.curves[-1]["steps"].append(step.index + 1)
@@ -161,5 +161,5 @@ class Evaluator(Watcher):
     def _pooled_so_far(self) -> float:
         run = self.run
         tasks = [run.tasks[index] for index in sorted(set(run.order[: run.visit + 1]))]
-        scores = [next(iter(own.values())) for own in self.learner.scores(tasks)]
+        scores = [next(iter(own.values())) for own in self.learner.scorer.scores(tasks)]
         return fmean(scores, [len(cast(Classification, task).scored) for task in tasks])

@@ -1,26 +1,23 @@
-"""A model with its strategies: it learns one visit at a time, and can be scored and saved."""
+"""A model with its strategies: it learns one visit at a time, and can be saved."""
 
 import dataclasses
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from clbench.config.spec import Spec, fresh_strategies
 from clbench.core import settings
-from clbench.core.classification import Classification
 from clbench.core.model import Model, start_training
 from clbench.core.phase import Phase, Trace
 from clbench.core.run import Run
 from clbench.core.scenario import Curriculum
 from clbench.core.strategy import Strategy
 from clbench.core.streams import Streams
-from clbench.core.task import Predict, Task
+from clbench.core.task import Task
 from clbench.core.terms import Term
-from clbench.core.view import view_of
 from clbench.engine.driver import alone
 from clbench.engine.hardware import hardware_of
 from clbench.engine.layers import fast_layers
@@ -32,9 +29,8 @@ from clbench.errors import Diverged, Refused
 from clbench.runs import snapshot, structure
 from clbench.runs.execution import Execution
 from clbench.runs.frozen import FrozenWeights, frozen_in
-from clbench.runs.inferred import Inferred
-from clbench.runs.measures import further_scores
 from clbench.runs.memory import require_room
+from clbench.runs.scorer import Scorer
 
 _REHEARSED_STEPS = 2
 _Phases = Generator[Phase | None, None, None]
@@ -88,6 +84,12 @@ class Learner:
         self._as_built = structure.outline(self.run.model)
         self._frozen = FrozenWeights(self.run.model, frozen)
 
+    @property
+    def scorer(self) -> Scorer:
+        _, owner = self._owner("infer_tasks")
+        infer = partial(owner.infer_tasks, self.run) if owner.overrides("infer_tasks") else None
+        return Scorer(self.run, infer, partial(self._naming, self.spec.strategy_name))
+
     def _owner(self, hook: str) -> tuple[str, Strategy]:
         owners = [item for item in self.strategies.items() if item[1].overrides(hook)]
         return (owners or list(self.strategies.items()))[0]
@@ -134,10 +136,10 @@ class Learner:
             steps = yield from self._training_phases(task, watcher)
         run.visit += 1
         if run.rehearsal and not task.rewarded:  # A model that can't be scored is refused at once.
-            with self._predicting(task, run.model, "") as predict:
+            with self.scorer.predicting(task, run.model, "") as predict:
                 predict(task.sample(2, run.generator("rehearsal"), predict).x)
         if run.rehearsal and run.scenario.measures:
-            self.score(task)
+            self.scorer.score(task)
         return steps
 
     def _training_phases(self, task: Task, watcher: Watcher) -> Coroutine[int]:
@@ -221,57 +223,6 @@ class Learner:
                 strategy.consolidate(run, phase, trace)
         watcher.phase_ended(phase, trace)
         return trace.steps
-
-    def score(self, task: Task, model: Model | None = None, phase: str = "") -> dict[str, float]:
-        """Score a task, always on the same draws, without any side effect."""
-        return self.scores([task], model, phase)[0]
-
-    def scores(
-        self, tasks: Sequence[Task], model: Model | None = None, phase: str = ""
-    ) -> list[dict[str, float]]:
-        """Score several tasks, and wait for the device only once."""
-        found = [self._score(task, model or self.run.model, phase) for task in tasks]
-        waiting = [value for own in found for value in own.values() if isinstance(value, Tensor)]
-        read = iter(torch.stack(waiting).tolist() if waiting else ())
-        return [
-            {
-                name: next(read) if isinstance(value, Tensor) else value
-                for name, value in own.items()
-            }
-            for own in found
-        ]
-
-    def score_classes(self, task: Task) -> dict[str, float]:
-        if not isinstance(task, Classification) or not task.classes:
-            return {}
-        seeded = self.run.streams.globally("score", task.index)
-        with self._predicting(task, self.run.model, "") as predict, seeded:
-            return task.score_classes(predict)
-
-    def _score(self, task: Task, model: Model, phase: str) -> Mapping[str, Tensor | float]:
-        streams = self.run.streams
-        with self._predicting(task, model, phase) as predict, streams.globally("score", task.index):
-            generator = streams.on_device(f"{self.run.scenario.score_on} batches", task.index)
-            scores = dict(task.score_on_device(predict, generator))
-            if isinstance(predict, Inferred):
-                scores["task_accuracy"] = predict.accuracy()
-            return scores | further_scores(self.run.scenario, task, predict, scores)
-
-    @contextmanager
-    def _predicting(self, task: Task, model: Model, phase: str) -> Iterator[Predict]:
-        """Only the task-incremental setting tells the model which task it is scored on."""
-        run, (_, owner) = self.run, self._owner("infer_tasks")
-        told = task.index if run.scenario.setting == "task" else None
-        with self._naming(self.spec.strategy_name), ExitStack() as closing:
-            if told is None and owner.overrides("infer_tasks"):
-                if model is run.model and run.visit and not phase:
-                    yield Inferred(run, partial(owner.infer_tasks, run), task, closing)
-                    return
-                # A phase knows its own task, and an untrained model has none to choose from.
-                told = task.index if phase else run.order[0]
-            model = view_of(model, told or 0, compact=run.fast and told is not None).model
-            closing.enter_context(run.evaluating(model))
-            yield lambda x: model(x, told, phase)
 
     def _memories(self) -> dict[str, dict[str, Any]]:
         """Return all that each strategy holds, but for settings that can't have changed."""

@@ -76,5 +76,5 @@ def _while_scoring(
         return hook(run, x)
 
     with mock.patch.object(owner, "infer_tasks", asking):
-        learner.score(task)
+        learner.scorer.score(task)
     return answers[0]

@@ -74,11 +74,11 @@ def scoring_changes_nothing(subject: Subject) -> str | None:
 
         def stepped(self, step: Step) -> None:
             if step.index in (1, 3):
-                learner.score(step.phase.task, step.model, step.phase.name)
+                learner.scorer.score(step.phase.task, step.model, step.phase.name)
 
     def score_all(learner: Learner) -> Learner:
         for index in learner.run.order[:VISITS]:
-            learner.score(learner.run.tasks[index])
+            learner.scorer.score(learner.run.tasks[index])
         return learner
 
     if difference := subject.baseline().differs(finish(learner, score_all, Scoring())):

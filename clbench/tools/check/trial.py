@@ -123,7 +123,7 @@ def finish(
 def ending(learner: Learner) -> Ending:
     order = learner.run.order[:VISITS]
     tensors = {name: tensor.clone() for name, tensor in learner.run.model.state_dict().items()}
-    return Ending(tensors, [learner.score(learner.run.tasks[index]) for index in order])
+    return Ending(tensors, [learner.scorer.score(learner.run.tasks[index]) for index in order])
 
 
 def watch(
