@@ -71,6 +71,12 @@ def test_a_narrow_layer(inputs, outputs, threads, relayout):
         assert_kernel_agrees(nn.Linear(inputs, outputs).double(), [x], 1, 0.7, relayout)
 
 
+def test_sparse_linear_on_tokens():
+    torch.manual_seed(0)
+    x = torch.randn(5, 7, 64).double().relu().transpose(0, 1).requires_grad_()
+    assert_kernel_agrees(nn.Linear(64, 70).double(), [x])
+
+
 @pytest.mark.parametrize("x", [torch.eye(4, 99), torch.eye(4, 64).double()])
 def test_sparse_linear_rejects_what_pytorch_does(x):
     layer = nn.Linear(64, 64)

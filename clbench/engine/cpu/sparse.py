@@ -25,9 +25,10 @@ def worthwhile(layer: nn.Linear, rows: float) -> bool:
 
 
 def sparse_linear(layer: nn.Linear, x: Tensor) -> Tensor:
-    if x.ndim != 2 or not len(x) or (x.shape[1], x.dtype) != _takes(layer):
+    if x.is_nested or x.ndim < 2 or not x.numel() or (x.shape[-1], x.dtype) != _takes(layer):
         return nn.Linear.forward(layer, x)
-    return _Product.apply(x, layer.weight, layer.bias)
+    product = _Product.apply(x.flatten(0, -2), layer.weight, layer.bias)
+    return product.unflatten(0, x.shape[:-1]) if x.ndim > 2 else product
 
 
 def _takes(layer: nn.Linear) -> tuple[int, torch.dtype]:
