@@ -29,6 +29,8 @@ RATIOS = [
     ("40 short runs over the same in one process", "short runs", "short runs, one job", "<= 1"),
     ("small step by default over one thread", "small step", "small step, one thread", "about 1"),
     ("small step against a plain loop", "plain small step", "small step", ">= 1"),
+    ("small eager step against a plain loop", "plain small step", "small eager step", ">= 1"),
+    ("scoring's share of 100 tasks", "scoring 100 tasks", "training and scoring", "< 0.08"),
     ("two processes at once over one", "two processes", "one process", "<= 2"),
 ]
 

@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from test_steps import learner_of
+from test_steps import at_second_task, learner_of
 from torch import nn
 
 import clbench
@@ -67,6 +67,42 @@ def test_a_small_step(name, threads, timed):
     timed(name, run, steps=10_000, rounds=2)
 
 
+class Undeclared(nn.Module):
+    """A user's own module, which isn't static and so takes every step eagerly."""
+
+    def __init__(self):
+        super().__init__()
+        self.a, self.b, self.c = nn.Linear(784, 30), nn.Linear(30, 30), nn.Linear(30, 10)
+
+    def forward(self, x):
+        return self.c(self.b(self.a(x.flatten(1)).relu()).relu())
+
+
+def test_a_small_eager_step(timed):
+    class Own(clbench.Strategy):
+        def network(self, run):
+            return Undeclared()
+
+    timed("small eager step", at_second_task(SMALL[0], Own, 10_000), 10_000, rounds=2)
+
+
+def test_a_plain_small_step(timed):
+    """The task is permuted and scaled beforehand, and the loop is left every thread."""
+    run = learner_of(*SMALL).run
+    (task, *_), scenario = run.tasks, run.scenario
+    data = next(task.batches(task.train, len(task.train)))
+    inputs, model = data.x, Undeclared()
+    optimizer = torch.optim.SGD(model.parameters(), scenario.learning_rate)
+
+    def train():
+        for batch in torch.randint(len(inputs), (scenario.steps, scenario.batch_size)):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(inputs[batch]), data.y[batch]).backward()
+            optimizer.step()
+
+    timed("plain small step", train, scenario.steps, rounds=2)
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -96,22 +132,3 @@ def test_a_refusal_within_two_gigabytes(line, timed, tmp_path):
         assert (ended.returncode, ended.stderr.count(b"\n")) == (2, 1)
 
     timed(f"refusing {line.split(' si ')[-1]} (target 2)", refusal)
-
-
-def test_a_plain_small_step(timed):
-    """The task is permuted and scaled beforehand, and the loop is left every thread."""
-    run = learner_of(*SMALL).run
-    (task, *_), scenario = run.tasks, run.scenario
-    data = next(task.batches(task.train, len(task.train)))
-    inputs, width = data.x.flatten(1), scenario.hidden
-    hidden = [part for size in (784, width) for part in (nn.Linear(size, width), nn.ReLU())]
-    model = nn.Sequential(*hidden, nn.Linear(width, 10))
-    optimizer = torch.optim.SGD(model.parameters(), scenario.learning_rate)
-
-    def train():
-        for batch in torch.randint(len(inputs), (scenario.steps, scenario.batch_size)):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(model(inputs[batch]), data.y[batch]).backward()
-            optimizer.step()
-
-    timed("plain small step", train, scenario.steps, rounds=2)

@@ -74,6 +74,17 @@ def test_xdg_si(timed):
     timed("xdg+si", at_second_task("pmnist100", "xdg+si", 3906), 3906)
 
 
+def test_scoring(timed, figures):
+    """The whole run scores each task untrained, just before it, after it and after later ones."""
+    learner = learner_of("pmnist100", "xdg+si")
+    learner.learn(Watcher())
+    tasks, scorings = learner.run.tasks[:1] * 20, 100 + 99 + 5050
+    each = timed("scoring a task", lambda: learner.scorer.scores(tasks), len(tasks))
+    figures["scoring 100 tasks"] = scorings * each
+    if "xdg+si" in figures:
+        figures["training and scoring"] = scorings * each + 100 * 3906 * figures["xdg+si"]
+
+
 def test_its_five_dense_products(timed):
     x, h, w1, w2 = (
         torch.randn(shape) for shape in [(BATCH, 784), (BATCH, 400), (784, 400), (400, 400)]

@@ -1,6 +1,5 @@
 """A task: how to sample a batch, its loss, and its score."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -51,8 +50,8 @@ def tensors_of(record: Batch | Loss) -> dict[str, Tensor]:
 
 def filled(record: Record, tensors: Mapping[str, Tensor]) -> Record:
     """Return a copy in which some fields hold other tensors."""
-    other = copy.copy(record)
-    vars(other).update(tensors)
+    other = object.__new__(type(record))
+    vars(other).update(vars(record), **tensors)
     return other
 
 

@@ -28,6 +28,8 @@ class HashedDropout(Backend):
         return self
 
     def rectify(self, layer: str, preactivation: Tensor, dropout: nn.Module) -> Tensor:
+        if type(dropout) is nn.Dropout and not dropout.p:
+            return preactivation.relu()
         if type(dropout) is not nn.Dropout or not _hashes(dropout, preactivation):
             return super().rectify(layer, preactivation, dropout)
         units = self.units.get(layer) if preactivation.ndim == 2 else None

@@ -21,10 +21,10 @@ def update(
 ) -> None:
     # Addresses are many times quicker to get than arrays, which matters to a small network.
     triples = zip(parameters, gradients, task_gradients, strict=True)
-    table = np.array([(w.data_ptr(), g.data_ptr(), t.data_ptr(), w.numel()) for w, g, t in triples])
+    table = [(w.data_ptr(), g.data_ptr(), t.data_ptr(), w.numel()) for w, g, t in triples]
     rules = constants.numpy().reshape(-1, constants.shape[-1])
     flat = [part if part is None else part.numpy().reshape(-1) for part in buffers]
-    _update(threads_for(int(table[:, 3].sum())), (table, rules, *flat))
+    _update(threads_for(sum(entry[3] for entry in table)), (np.array(table), rules, *flat))
 
 
 def _typed_pointer(typing: Any, address: Any, like: Any) -> Any:
