@@ -21,7 +21,7 @@ from clbench.errors import ClbenchError
 
 # By default an idle OpenMP thread spins for milliseconds, with which two processes starve each
 # other. A small step would pay for this count, so it gets one thread.
-_IDLE_SPINS = "200"
+_IDLE_SPINS = "500"
 
 app = typer.Typer(
     help="Cross continual-learning scenarios with strategies, and write accuracy matrices.",

@@ -127,7 +127,7 @@ class Model(nn.Module):
         self.modulators[name] = modulator.to(self.head_bounds.device, self._dtype())
 
     def _dtype(self) -> torch.dtype | None:
-        return next((parameter.dtype for parameter in self.network.parameters()), None)
+        return _dtype_of(self.network)
 
     def names_in(self, module: str) -> list[str]:
         """Return the full names of the parameters in a part, such as "network.layers"."""
@@ -208,6 +208,14 @@ class Model(nn.Module):
         columns = start + torch.arange(min(self._widest_head, outputs_each), device=tasks.device)
         chosen = outputs.gather(-1, columns.minimum(stop - 1).expand(*outputs.shape[:-1], -1))
         return chosen.masked_fill(columns >= stop, IMPOSSIBLE_LOGIT)
+
+
+def _dtype_of(module: nn.Module) -> torch.dtype | None:
+    """Return its first parameter's. `parameters()` would take a twentieth of a small step."""
+    for parameter in module._parameters.values():
+        if parameter is not None:
+            return parameter.dtype
+    return next(filter(None, map(_dtype_of, module.children())), None)
 
 
 def _logits(outputs: Any) -> Tensor:

@@ -30,9 +30,9 @@ class Stepper:
         if self.update.parameters:
             task_gradients = self._differentiate(step)
             self.update.apply(step, task_gradients, constants if step.rate == rate else None)
-        with torch.no_grad():
-            for edit in self.edits:
-                if edit.after:
+        for edit in self.edits:
+            if edit.after:
+                with torch.no_grad():
                     edit.after(step)
         if step.rate != rate:
             obstruct("an edit sets step.rate, which a Periodic or a schedule should do")
