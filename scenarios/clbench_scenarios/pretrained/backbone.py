@@ -26,7 +26,7 @@ def load_backbone(files: ModelFiles, size: int, preprocessing: Preprocessing) ->
     except Exception as problem:
         cause = str(problem).strip().partition("\n")[0]
         raise ClbenchError(f"Can't load the backbone in {files.folder}: {cause}") from None
-    model.static = "timm"
+    vars(model)["static"] = "timm"
     first = nn.Identity() if preprocessing == "none" else Preprocess(model, size, preprocessing)
     return nn.Sequential(first, model).to(memory_format=torch.channels_last).eval()
 
