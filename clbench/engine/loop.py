@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 
+import torch
+
 from clbench.core.phase import Trace
 from clbench.engine.capture import Capture, take
 from clbench.engine.proof import failure
@@ -116,7 +118,8 @@ class _Loop:
                 if any(training.needs_model(steps) for training in stack):
                     capture.unload()
             else:
-                outputs = [take(replay, tensors[0])]
+                with torch._C._AutoDispatchBelowADInplaceOrView():  # It spares autograd's checks.
+                    outputs = [take(replay, tensors[0])]
             most = math.ceil(steps * _SECONDS_BETWEEN_REPORTS / (time.monotonic() - start + 1e-9))
             for training, own, losses in zip(stack, inputs, outputs, strict=True):
                 with self.isolating(training.work):

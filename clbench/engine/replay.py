@@ -34,8 +34,8 @@ def replay_of(recording: Recording, state: Mapping[int, Any]) -> Replay:
 
     def step(inputs: Sequence[Tensor]) -> list[Tensor]:
         values[: len(inputs)] = inputs
-        # Nothing here needs autograd, but an LSTM keeps its workspace only if that is enabled.
-        with torch.enable_grad(), torch._C._AutoDispatchBelowADInplaceOrView():
+        # No tensor here requires a gradient, but an LSTM keeps its workspace only in this mode.
+        with torch.enable_grad():
             for call in calls:
                 call(values)
         return [values[number] for number in recording.outputs]
