@@ -151,8 +151,9 @@ class Digest:
         yield kind.__bases__, dict(kind.__members__) if isinstance(kind, enum.EnumType) else None
         fields = vars(kind).get("__dataclass_fields__", {})
         skipped = {"_abc_impl", *(self._settings if is_base else ())}
+        of_bases = [getattr(base, "__dataclass_fields__", {}) for base in kind.__bases__]
         for name, field in fields.items():
-            if name not in skipped and name in inspect.get_annotations(kind):
+            if name not in skipped and all(field is not other.get(name) for other in of_bases):
                 yield (
                     name,
                     None if field.default_factory is dataclasses.MISSING else field.default_factory,
@@ -200,12 +201,13 @@ def _methods(kind: type) -> Iterator[FunctionType]:
 
 
 def _is_written(member: Any) -> bool:
-    """Tell a method from data, and from those that Python makes for dataclasses and the like."""
+    """Tell a method from data, and from those that Python makes for annotations or dataclasses."""
     is_method = isinstance(member, FunctionType | staticmethod | classmethod)
     if not is_method or not isinstance(function := inspect.unwrap(member), FunctionType):
         return False
     module, name = function.__globals__.get("__name__", ""), function.__code__.co_qualname
     generated = name.startswith("__create_fn__") or module.startswith("namedtuple_")
+    generated |= function.__name__ == "__annotate__"
     return not generated and module not in sys.stdlib_module_names
 
 
