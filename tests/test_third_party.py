@@ -1,7 +1,5 @@
 """Code that plugin authors naturally write gives the reference's result, or a clear refusal."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING

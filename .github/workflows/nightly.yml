@@ -20,7 +20,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - run: pip install .
       - run: >
           clbench verify --tier nightly --scenario ${{ matrix.scenario }} --strict

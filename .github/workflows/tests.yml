@@ -12,17 +12,13 @@ jobs:
   tests:
     runs-on: ubuntu-latest
     timeout-minutes: 60
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ["3.11", "3.12", "3.13"]
     env:
       CLBENCH_DATA: ${{ github.workspace }}/../data
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - run: pip install tox
       - run: tox --notest
       # This downloads MNIST, which the tests then use.
@@ -33,7 +29,7 @@ jobs:
       - uses: actions/upload-artifact@v4
         if: always()
         with:
-          name: verify-${{ matrix.python }}
+          name: verify
           path: verify.*
 
   # Without CLBENCH_DATA, the tests that need a data set are skipped.
@@ -44,7 +40,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.13"
+          python-version-file: .python-version
       - run: pip install tox
       - run: tox --notest
       - run: .tox/check/bin/pytest -n 2 --dist worksteal

@@ -11,6 +11,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Literal
 
 from clbench.core.scenario import Scenario
+from clbench.core.settings import annotations_of
 from clbench.core.strategy import Strategy
 from clbench.errors import ClbenchError, unknown
 
@@ -106,7 +107,7 @@ def require_plugin(kind: Kind, plugin: Any, name: str) -> None:
         missing = ", ".join(sorted(vars(plugin)["__abstractmethods__"]))
         raise ClbenchError(f"{name} must define {missing}.")
     own = vars(plugin)
-    declared = inspect.get_annotations(plugin).values()
+    declared = annotations_of(plugin).values()
     if "__dataclass_fields__" not in own and any("ClassVar" not in str(h) for h in declared):
         raise ClbenchError(f"{name} has fields, but lacks the @dataclass decorator.")
     if "__dataclass_fields__" not in own and "__init__" in own:

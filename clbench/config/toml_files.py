@@ -2,16 +2,13 @@
 
 import tomllib
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from clbench.errors import ClbenchError, unknown
 
-Parsed = TypeVar("Parsed", bound=BaseModel)
 
-
-def read_toml(path: Path, model: type[Parsed]) -> Parsed:
+def read_toml[Parsed: BaseModel](path: Path, model: type[Parsed]) -> Parsed:
     try:
         return model.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:

@@ -1,7 +1,7 @@
 """A user's further measures, each one function of a task's outputs and labels."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 from torch import Tensor
@@ -9,7 +9,6 @@ from torch import Tensor
 from clbench.errors import ClbenchError
 
 Measure = Callable[[Tensor, Tensor], Tensor | float]
-Function = TypeVar("Function", bound=Measure)
 
 
 def _several(given: Any) -> Any:
@@ -22,14 +21,14 @@ Measures = Annotated[tuple[str | Measure, ...], BeforeValidator(_several)]
 """Functions, or their names as `module:function`."""
 
 
-def measure(*, percent: bool, lower_is_better: bool = False) -> Callable[[Function], Function]:
+def measure[F: Measure](*, percent: bool, lower_is_better: bool = False) -> Callable[[F], F]:
     """Declare `function(outputs, labels)` a measure, for the setting `measures`.
 
     It gets all of a task's held-out examples at once, and returns one number. With `percent`, that
     is a fraction, which tables show as a percentage. Its name names its matrix and its column.
     """
 
-    def declare(function: Function) -> Function:
+    def declare(function: F) -> F:
         if not function.__name__.isidentifier():
             raise ClbenchError("A measure needs a name. Write it with def.")
         vars(function)["unit"] = {"percent": bool(percent), "sign": -1 if lower_is_better else 1}

@@ -2,17 +2,15 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import pydantic
 from pydantic_core import to_jsonable_python
+from typing_extensions import Format, get_annotations
 
 from clbench.errors import ClbenchError
 from clbench.limits import LARGEST_COUNT
-
-T = TypeVar("T")
 
 _NO_NEUTRAL: Any = object()
 _VALIDATION = pydantic.ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
@@ -53,7 +51,7 @@ def option(
     return dataclasses.field(default=default, metadata={"clbench": details})
 
 
-def state(factory: Callable[[], T]) -> T:
+def state[T](factory: Callable[[], T]) -> T:
     """Declare a strategy's memory, such as `state(dict)`. It is checkpointed, and no setting."""
     return dataclasses.field(default_factory=factory, init=False, repr=False, compare=False)
 
@@ -114,13 +112,18 @@ def values(plugin: Any) -> dict[str, Any]:
     return {name: getattr(plugin, name) for name in options(plugin)}
 
 
+def annotations_of(kind: type) -> dict[str, Any]:
+    """Return a class's own annotations, which may name what only a type checker imports."""
+    return get_annotations(kind, format=Format.FORWARDREF)
+
+
 @functools.cache
 def _type_of(plugin: type, name: str) -> tuple[Any, pydantic.TypeAdapter[Any]]:
-    # Only this field's annotation: others may name what is imported just for type checkers.
-    owner = next(base for base in plugin.__mro__ if name in inspect.get_annotations(base))
+    # Only this field's annotation is resolved, as the others needn't be resolvable.
+    owner = next(base for base in plugin.__mro__ if name in annotations_of(base))
     alone = {
         "__module__": owner.__module__,
-        "__annotations__": {name: inspect.get_annotations(owner)[name]},
+        "__annotations__": {name: annotations_of(owner)[name]},
     }
     hint: Any = get_type_hints(type(owner.__name__, (), alone), include_extras=True)[name]
     bounds = dict(options(plugin)[name].bounds)

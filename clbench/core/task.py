@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -40,26 +40,23 @@ class Loss:
     reward: Tensor | None = None
 
 
-Record = TypeVar("Record", Batch, Loss)
-
-
 def tensors_of(record: Batch | Loss) -> dict[str, Tensor]:
     """Return the fields that hold tensors, a subclass's too."""
     return {name: value for name, value in vars(record).items() if isinstance(value, Tensor)}
 
 
-def filled(record: Record, tensors: Mapping[str, Tensor]) -> Record:
+def filled[Record: (Batch, Loss)](record: Record, tensors: Mapping[str, Tensor]) -> Record:
     """Return a copy in which some fields hold other tensors."""
     other = object.__new__(type(record))
     vars(other).update(vars(record), **tensors)
     return other
 
 
-def mapped(record: Record, function: Callable[[Tensor], Tensor]) -> Record:
+def mapped[Record: (Batch, Loss)](record: Record, function: Callable[[Tensor], Tensor]) -> Record:
     return filled(record, {name: function(tensor) for name, tensor in tensors_of(record).items()})
 
 
-def joined(records: Sequence[Record]) -> Record:
+def joined[Record: (Batch, Loss)](records: Sequence[Record]) -> Record:
     """Concatenate each field along its first axis."""
     names = tensors_of(records[0])
     return filled(records[0], {n: torch.cat([vars(r)[n] for r in records]) for n in names})

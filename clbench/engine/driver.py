@@ -3,22 +3,20 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 from clbench.engine.loop import train
 from clbench.engine.work import Coroutine, Work
 
-T = TypeVar("T")
 
-
-def alone(run: Coroutine[T]) -> T:
+def alone[T](run: Coroutine[T]) -> T:
     (ended,) = together([run])
     if isinstance(ended, Exception):
         raise ended
     return ended
 
 
-def together(runs: Sequence[Coroutine[T]]) -> list[T | Exception]:
+def together[T](runs: Sequence[Coroutine[T]]) -> list[T | Exception]:
     """Return each run's value, or the error that ended it and it alone."""
     ended: dict[int, T | Exception] = {}
     waiting: dict[int, Work] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from torch import Tensor
 
@@ -14,8 +14,6 @@ from clbench.engine.capture import Capture
 from clbench.engine.hardware import Hardware
 from clbench.engine.plan import Choice, Plan
 from clbench.engine.update import OptimizerState
-
-T = TypeVar("T")
 
 
 class PhaseCheckpoint(Protocol):
@@ -81,5 +79,5 @@ class Work:
             self.observer.planned(self.phase, self.plan)
 
 
-Coroutine = Generator[Work, Trace, T]
+type Coroutine[T] = Generator[Work, Trace, T]
 """Code that yields each phase to be trained, so that several runs can be trained together."""

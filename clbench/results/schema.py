@@ -4,10 +4,9 @@ A new key is `NotRequired`, as stored runs lack it. Keys that aren't named here 
 """
 
 from functools import cache
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
-from typing_extensions import TypedDict
 
 FORMAT = 1
 

@@ -3,14 +3,11 @@
 import gc
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from clbench.core.classification import Examples
-
-T = TypeVar("T")
 
 
 class SharedData:
@@ -41,7 +38,7 @@ def _equal(one: Tensor, other: Tensor) -> bool:
     return layouts[0] == layouts[1] and torch.equal(one, other)
 
 
-def _within(root: object, kind: type[T]) -> Iterator[T]:
+def _within[T](root: object, kind: type[T]) -> Iterator[T]:
     """Yield the instances of `kind` that `root` holds, short of following it into modules."""
     seen, waiting = set(), [root]
     while waiting:

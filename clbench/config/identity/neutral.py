@@ -6,12 +6,11 @@ Making a literal a setting, or adding a branch behind one, then leaves the tree 
 import ast
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 Neutrals = tuple[tuple[str, str], ...]
 """Settings' names, each with the `repr` of its value."""
 
-Tree = TypeVar("Tree", bound=ast.AST)
 
 _UNKNOWN: Any = object()
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
@@ -29,7 +28,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 _IDENTITIES: dict[type, int] = {ast.Add: 0, ast.Sub: 0, ast.Mult: 1, ast.Div: 1, ast.Pow: 1}
 
 
-def at_neutral_values(method: Tree, neutrals: Neutrals) -> Tree:
+def at_neutral_values[Tree: ast.AST](method: Tree, neutrals: Neutrals) -> Tree:
     """This changes the tree in place."""
     first = next((node.arg for node in ast.walk(method) if isinstance(node, ast.arg)), "")
     return _Simplifier(first, dict(neutrals)).visit(method)

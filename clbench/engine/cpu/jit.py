@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use, and cache on disk if possible.
 
     Without fast-math every version of a kernel rounds alike, so a term of zero changes no bit.
@@ -23,6 +22,6 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a helper into each kernel that calls it, so that its vectors stay in registers."""
     return cast(Function, numba.njit(function, forceinline=True, error_model="numpy"))

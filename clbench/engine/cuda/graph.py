@@ -3,14 +3,13 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 
-T = TypeVar("T")
 
-
-def captured(function: Callable[[], T], generators: Sequence[torch.Generator]) -> Callable[[], T]:
+def captured[T](
+    function: Callable[[], T], generators: Sequence[torch.Generator]
+) -> Callable[[], T]:
     """Call `function` twice, and return its replay. Each replay overwrites what it returned."""
     side, main = torch.cuda.Stream(), torch.cuda.current_stream()
     side.wait_stream(main)
