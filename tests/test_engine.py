@@ -30,6 +30,7 @@ def assert_engines_agree(strategy, scenario="pdigits20", settings=(), visits=3, 
             torch.testing.assert_close(own.importance, plain.strategies[name].importance, **CLOSE)
     for task in fast.run.tasks[:2]:
         assert fast.scorer.score(task) == plain.scorer.score(task)
+    assert fast.scorer.scores(fast.run.tasks[:3]) == plain.scorer.scores(plain.run.tasks[:3])
     return plans
 
 

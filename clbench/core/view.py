@@ -71,11 +71,18 @@ def obstacle(model: Model, task: int) -> str | None:
     return None
 
 
-def view_of(model: Model, task: int, *, compact: bool) -> View:
-    """Return the task's live sub-network where that is exact, and else the model itself."""
+def view_of(model: Model, task: int, *, compact: bool, spare: View | None = None) -> View:
+    """Return the task's live sub-network where that is exact, and else the model itself.
+
+    A `spare` view of the unchanged model may be refilled, which is much quicker than a new copy.
+    """
     if not compact or obstacle(model, task):
         return View(model, model)
     live = live_part(model, task)
+    if spare and spare.positions and spare.positions.keys() == live.positions.keys():
+        for name, index in live.positions.items():
+            spare.model.get_parameter(name).data = model.get_parameter(name).detach()[index]
+        return View(spare.model, model, live.positions, live.units)
     # deepcopy takes what it finds in this memo, so nothing full-size is copied.
     tables = [getattr(part, "axes", None) for part in model.modules()]
     gates = [part for part in model.modulators.values() if isinstance(part, FixedGates)]

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from clbench.core.classification import Classification
 from clbench.core.model import Model
+from clbench.core.network import is_static
 from clbench.core.run import Run
 from clbench.core.task import Predict, Task
-from clbench.core.view import view_of
+from clbench.core.view import View, view_of
 from clbench.runs.inferred import Inferred
 from clbench.runs.measures import further_scores
 
@@ -23,6 +24,8 @@ class Scorer:
     """A strategy's choice of each example's task, if one makes it."""
     naming: Callable[[], AbstractContextManager[None]]
     """Adds to a refusal who refuses."""
+    spare: View | None = None
+    """Within a row, the last task's sub-network, which the next one's can refill."""
 
     def score(self, task: Task, model: Model | None = None, phase: str = "") -> dict[str, float]:
         """Score a task, always on the same draws, without any side effect."""
@@ -32,7 +35,13 @@ class Scorer:
         self, tasks: Sequence[Task], model: Model | None = None, phase: str = ""
     ) -> list[dict[str, float]]:
         """Score several tasks, and wait for the device only once."""
-        found = [self._score(task, model or self.run.model, phase) for task in tasks]
+        model, found = model or self.run.model, []
+        # Code that isn't static may keep what it derives from its weights.
+        refillable = all(map(is_static, (model.network, *model.modulators.values())))
+        for task in tasks:
+            found.append(self._score(task, model, phase))
+            self.spare = self.spare if refillable else None
+        self.spare = None
         waiting = [value for own in found for value in own.values() if isinstance(value, Tensor)]
         read = iter(torch.stack(waiting).tolist() if waiting else ())
         return [
@@ -71,6 +80,8 @@ class Scorer:
                     return
                 # A phase knows its own task, and an untrained model has none to choose from.
                 told = task.index if phase else run.order[0]
-            model = view_of(model, told or 0, compact=run.fast and told is not None).model
+            compact = run.fast and told is not None
+            self.spare = view_of(model, told or 0, compact=compact, spare=self.spare)
+            model = self.spare.model
             closing.enter_context(run.evaluating(model))
             yield lambda x: model(x, told, phase)
