@@ -121,6 +121,7 @@ def test_a_missing_model_says_what_to_fetch_and_where_to_put_it(
     on_the_mock = partial(huggingface_hub.hf_hub_download, endpoint=mirror[1], cache_dir="hub")
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", on_the_mock)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
     advice = r"model\.safetensors from https://huggingface\.co/lab/net and put them in (\S+)\.$"
     with pytest.raises(MissingData, match=f"{cause}.*{advice}") as refusal:
         model_files("lab/net", DATA)

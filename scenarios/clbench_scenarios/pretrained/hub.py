@@ -10,6 +10,7 @@ from clbench import ClbenchError, MissingData, is_dry_run, require_extra
 _CONFIG = "config.json"
 # timm takes the first of these that a folder has, and reads the second as tensors only.
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_A_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,10 @@ def _repository(name: str) -> str:
 
 def _fetch(repository: str, by_hand: Path) -> Path:
     """A copy in the hub's cache is never updated, so that results stay comparable."""
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+
+    # Sites set a huge timeout to mean none, and one of over 24 days overflows the client's poll.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _A_DAY)
 
     def fetch(file: str) -> Path:
         cached = try_to_load_from_cache(repository, file)
