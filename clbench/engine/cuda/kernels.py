@@ -15,6 +15,7 @@ from torch import Tensor
 from clbench.engine import plain
 
 BLOCK = 1024
+OPTIONS = {"enable_fp_fusion": True}
 # The kernel's code is repeated for each tensor that it takes.
 _TENSORS_PER_LAUNCH = 8
 _GOLDEN, _SPREAD = tl.constexpr(plain.GOLDEN), tl.constexpr(plain.SPREAD)
@@ -36,7 +37,9 @@ def update(
         lists = (
             tuple(own[some]) for own in (parameters, gradients, task_gradients, sizes, offsets)
         )
-        update_kernel[blocks[-1], runs](*lists, blocks, offsets[-1], constants, *buffers, BLOCK)
+        update_kernel[blocks[-1], runs](
+            *lists, blocks, offsets[-1], constants, *buffers, BLOCK, **OPTIONS
+        )
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -79,15 +82,15 @@ def drop(
     results: list[Any] = [torch.empty_like(x), torch.empty_like(x) if gain else None]
     size = x.shape[-2] * x.shape[-1]
     drop_kernel[triton.cdiv(size, BLOCK), key.numel()](
-        x, key, units, *results, size, x.shape[-1], layer * plain.GOLDEN % 2**32, int(p * 2**32),
-        1 / (1 - p), rectify, BLOCK,
+        x, key, units, *results, size, x.shape[-1], plain.salt(layer), int(p * 2**32),
+        1 / (1 - p), rectify, BLOCK, **OPTIONS,
     )  # fmt: skip
     return tuple(results[: 1 + gain])
 
 
 @triton.jit  # type: ignore[untyped-decorator]
 def drop_kernel(  # type: ignore[no-untyped-def]
-    x, keys, units, output, gain, size, width, layer, THRESHOLD: tl.constexpr,
+    x, keys, units, output, gain, size, width, salt, THRESHOLD: tl.constexpr,
     SCALE: tl.constexpr, RECTIFY: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     run = tl.program_id(1).to(tl.int64)
@@ -96,8 +99,7 @@ def drop_kernel(  # type: ignore[no-untyped-def]
     row, unit = within // width, within % width
     if units is not None:
         unit = tl.load(units + run * width + unit, inside)
-    layer_key = mix(mix((key >> 32) + layer) ^ key)
-    kept = mix(mix(layer_key + row * _GOLDEN) ^ (unit * _SPREAD)) >= THRESHOLD
+    kept = survives(key, salt, row, unit, THRESHOLD)
     value = tl.load(x + at, inside)
     if RECTIFY:
         kept &= value > 0
@@ -105,6 +107,13 @@ def drop_kernel(  # type: ignore[no-untyped-def]
     tl.store(output + at, value * factor, inside)
     if gain is not None:
         tl.store(gain + at, factor, inside)
+
+
+@triton.jit
+def survives(key, salt, row, unit, THRESHOLD: tl.constexpr):  # type: ignore[no-untyped-def]
+    layer_key = mix(mix((key >> 32) + salt) ^ key)
+    of_row = mix(layer_key + row.to(tl.int64) * _GOLDEN)
+    return mix(of_row ^ (unit.to(tl.int64) * _SPREAD)) >= THRESHOLD
 
 
 @triton.jit
