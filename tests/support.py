@@ -42,9 +42,8 @@ def learner_of(
     """Return a learner in float64, and on `pdigits20` tiny and without dropout."""
     given = (EXACT if scenario == "pdigits20" else {}) | dict(settings)
     spec = Resolver(scenario, strategy).resolve(given, seed)
-    dtype = where.pop("dtype", torch.float64)
     execution = Execution.choose(engine=engine, **{"device": "cpu"} | where)
-    execution = replace(execution, dtype=dtype, stacked=stacked)
+    execution = replace(execution, dtype=torch.float64, stacked=stacked)
     learner = Learner(spec, Job(spec, execution).curriculum, execution)
     if scenario == "cognitive20-rl":
         # An untrained policy always breaks fixation, so its reward would never vary.

@@ -15,7 +15,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from clbench.core import classification
 from clbench.engine import plain, stack
-from clbench.engine.cuda.precision import tf32_products
 from clbench.engine.hardware import Hardware, hardware_of
 from clbench.engine.recording import Kernel
 
@@ -26,25 +25,15 @@ SMALL = {"steps": 12, "hidden": 30, "dropout": 0.3, "input_dropout": 0.2}
 def triton_kernels(monkeypatch, tmp_path):
     """Import the kernels afresh, compiled or interpreted."""
 
-    def load(interpreted, module="kernels"):
+    def load(interpreted):
         pytest.importorskip("triton")
         monkeypatch.setenv("TRITON_INTERPRET", str(int(interpreted)))
         monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-        if interpreted:  # PyTorch has imported Triton already, so its own helpers are compiled.
-            import triton.language as tl
-            from triton.runtime.interpreter import InterpretedFunction
-
-            for name in "zeros", "sum", "max", "cdiv":
-                monkeypatch.setattr(tl, name, InterpretedFunction(getattr(tl, name).fn))
-        forget()
-        return importlib.import_module(f"clbench.engine.cuda.{module}")
-
-    def forget():
-        for module in "kernels", "perceptron":
-            sys.modules.pop(f"clbench.engine.cuda.{module}", None)
+        monkeypatch.delitem(sys.modules, "clbench.engine.cuda.kernels", raising=False)
+        return importlib.import_module("clbench.engine.cuda.kernels")
 
     yield load
-    forget()
+    sys.modules.pop("clbench.engine.cuda.kernels", None)
 
 
 def update_arguments(present, runs, tensors, device="cpu"):
@@ -57,16 +46,6 @@ def update_arguments(present, runs, tensors, device="cpu"):
     flags = m, v, integral, penalty, penalty, implicit, mask
     flat = [torch.rand(*runs, size).double().to(device) if flag else None for flag in flags]
     return *lists, torch.rand(*runs, 7).double().to(device), *flat
-
-
-def perceptron_arguments(runs, batch, widths, p, device="cpu"):
-    torch.manual_seed(0)
-    with torch.device(device):
-        x, y = torch.randn(*runs, batch, widths[0]), torch.randint(widths[-1], (*runs, batch))
-        weights = [torch.randn(*runs, n, k) / k**0.5 for k, n in itertools.pairwise(widths)]
-        biases = [torch.randn(*runs, n) for n in widths[1:]]
-        units = [torch.randint(5000, (*runs, widths[1])), *[None] * (len(widths) - 3)]
-        return x, y, weights, biases, torch.randint(2**63 - 1, runs), 2, units, p
 
 
 @pytest.mark.parametrize(
@@ -105,79 +84,31 @@ def test_tritons_dropout_equals_its_definition(device, runs, flags, triton_kerne
     torch.testing.assert_close(found, plain.drop(*arguments), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize(
-    ("runs", "batch", "widths", "p"),
-    [
-        ((), 37, (70, 51, 140, 10), 0.5),
-        ((3,), 5, (9, 33, 2), 0.0),
-        ((2,), 130, (16, 1, 7, 9, 20), 0.2),
-    ],
-)
-def test_tritons_perceptron_equals_its_definition(device, runs, batch, widths, p, triton_kernels):
-    arguments = perceptron_arguments(runs, batch, widths, p, device)
-    found = triton_kernels(device == "cpu", "perceptron").perceptron(*arguments)
-    torch.testing.assert_close(found, plain.perceptron(*arguments), rtol=1e-4, atol=1e-5)
-
-
-def test_tritons_kernels_compile_for_sm_90(triton_kernels, monkeypatch):
-    perceptron, assembly = triton_kernels(False, "perceptron"), []
-    kernels = sys.modules["clbench.engine.cuda.kernels"]
+def test_tritons_kernels_compile_for_sm_90(triton_kernels):
+    kernels = triton_kernels(False)
     import triton
     from triton.backends.compiler import GPUTarget
 
-    def kind(value):
-        if isinstance(value, torch.Tensor):
-            return "*fp32" if value.is_floating_point() else "*i64"
-        return tuple(map(kind, value)) if isinstance(value, tuple) else "i32"
+    def compiled(kernel, types, constants):
+        signature = dict.fromkeys(kernel.arg_names, "*fp32") | types
+        signature |= dict.fromkeys(constants, "constexpr")
+        source = triton.compiler.ASTSource(kernel, signature, constants)
+        return triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm
 
-    def compile_instead(kernel, *args, grid, warmup, **named):
-        given = dict(zip(kernel.arg_names, args, strict=False))
-        given |= {name: named.pop(name) for name in kernel.arg_names if name in named}
-        fixed = {name: value for name, value in given.items() if name.isupper() or value is None}
-        types = {name: "constexpr" if name in fixed else kind(given[name]) for name in given}
-        source = triton.compiler.ASTSource(kernel, types, fixed)
-        assembly.append(triton.compile(source, GPUTarget("cuda", 90, 32), named).asm["ptx"])
-
-    monkeypatch.setattr(triton.JITFunction, "run", compile_instead)
-    kernels.update(*update_arguments((1, 1, 1, 1, 0, 0), (), 3))
-    kernels.update(*update_arguments((0, 0, 0, 0, 1, 1), (), 3))
-    kernels.drop(torch.ones(4, 4), torch.tensor(0), 1, torch.arange(4), 0.5, True, True)
-    with tf32_products():
-        perceptron.perceptron(*perceptron_arguments((), 8, (9, 9, 9, 3), 0.5))
-    assert all(".target sm_90" in ptx for ptx in assembly)
-    assert ["sqrt" in ptx for ptx in assembly[:2]] == [True, False]
-    assert ["tf32" in ptx for ptx in assembly[2:]] == [False] + [True] * 5
-
-
-@pytest.mark.parametrize(
-    ("strategy", "settings", "fused"),
-    [
-        ("xdg+si", {"output_bias": False}, True),
-        ("ewc", {"input_dropout": 0, "weight_decay": 0.1, "ewc.examples": 8}, True),
-        ("finetune", {"dropout": 0}, True),
-        ("finetune", {"heads": "per-task"}, False),
-        ("xdg+context", {}, False),
-        ("lwf", {}, False),
-    ],
-)
-def test_the_perceptrons_kernel_stands_in_only_where_it_is_the_step(strategy, settings, fused):
-    settings, calls = SMALL | {"optimizer": "sgd", "learning_rate": 0.1} | settings, []
-    kernel = Kernel(lambda *args: calls.append(args[0].ndim) or plain.perceptron(*args))
-    stack = [
-        learner_of(strategy, settings=settings, seed=seed, stacked=True, dtype=torch.float32)
-        for seed in (1, 0)
-    ]
-    stack[0].engine.hardware = stack[1].engine.hardware = replace(
-        simulated_gpu(), perceptron=kernel
-    )
-    train_together(stack, 1)
-    in_first_task = len(calls)
-    assert train_together(stack, 1).plans[-1].stacking
-    assert set(calls) == {2, 3} if fused else len(calls) == in_first_task
-    reference = learner_of(strategy, settings=settings, engine="reference", dtype=torch.float32)
-    train(reference, 2)
-    torch.testing.assert_close(weights(stack[1]), weights(reference), rtol=1e-4, atol=1e-5)
+    types = dict.fromkeys(["parameters", "gradients", "task_gradients"], ("*fp32",) * 3)
+    types |= {
+        "sizes": ("i32",) * 3,
+        "offsets": ("i32",) * 3,
+        "blocks": ("i32",) * 4,
+        "total": "i32",
+    }
+    for absent in (("implicit", "mask"), ("m", "v", "stiffness", "anchor", "integral")):
+        asm = compiled(kernels.update_kernel, types, dict.fromkeys(absent) | {"BLOCK": 1024})
+        assert ".target sm_90" in asm["ptx"]
+        assert ("sqrt" in asm["ptx"]) == ("v" not in absent)
+    types = {"keys": "*i64", "units": "*i64", "size": "i32", "width": "i32", "layer": "i64"}
+    constants = {"THRESHOLD": 2**31, "SCALE": 2.0, "RECTIFY": True}
+    assert compiled(kernels.drop_kernel, types, constants | {"BLOCK": 1024})["cubin"]
 
 
 def crashes(*arguments):
@@ -305,4 +236,4 @@ def test_a_gpu_run_resumes_exactly(run):
 def test_no_fast_path_gives_way_in_single_precision(run, scenario):
     result = run("xdg+si", scenario, {"steps": 40}, device="cuda", tasks=2)
     choices = result.record["engine"][-1]["choices"]
-    assert all(choices[name]["used"] for name in ("fused_update", "triton", "tf32", "capture"))
+    assert all(choices[name]["used"] for name in ("fused_update", "triton", "capture"))

@@ -21,12 +21,10 @@ class Hardware:
     block_values: int
     """About how many input values a block of batches holds."""
     graph: Graph | None = None
-    perceptron: Kernel | None = None
 
     @property
     def kernel_failure(self) -> str | None:
-        kernels = self.update, self.dropout, self.perceptron
-        return next((kernel.failure for kernel in kernels if kernel and kernel.failure), None)
+        return next((k.failure for k in (self.update, self.dropout) if k.failure), None)
 
 
 @cache
@@ -38,5 +36,4 @@ def hardware_of(device_type: str) -> Hardware:
     from clbench.engine.cuda.graph import captured
     from clbench.engine.cuda.proven import proven_kernels
 
-    update_kernel, dropout_kernel, perceptron = proven_kernels()
-    return Hardware(update_kernel, dropout_kernel, 2**24, captured, perceptron)
+    return Hardware(*proven_kernels(), 2**24, captured)

@@ -9,7 +9,6 @@ import torch
 
 from clbench.core.phase import Trace
 from clbench.engine.capture import Capture, take
-from clbench.engine.cuda.precision import tf32_products
 from clbench.engine.proof import failure
 from clbench.engine.recording import Recording
 from clbench.engine.replay import replay_of
@@ -25,8 +24,6 @@ def train(works: Sequence[Work]) -> list[Trace | Exception]:
     """Train a phase of each run, and return its trace, or the error that ended it and it alone."""
     loop, trainings = _Loop(), []
     with ExitStack() as closing:
-        if works[0].plan.tf32:
-            closing.enter_context(tf32_products())
         for work in works:
             with loop.isolating(work):
                 trainings.append(training := Training(work, closing))

@@ -72,43 +72,10 @@ def drop(
     key = key[..., None, None]
     rows = torch.arange(x.shape[-2], device=x.device)[:, None]
     units = torch.arange(x.shape[-1], device=x.device) if units is None else units[..., None, :]
-    layer_key = _mix(_mix((key >> 32) + salt(layer)) ^ key)
+    layer_key = _mix(_mix((key >> 32) + layer * GOLDEN) ^ key)
     kept = _mix(_mix(layer_key + rows * GOLDEN) ^ (units * SPREAD)) >= int(p * 2**32)
     factor = (kept & (x > 0) if rectify else kept).to(x.dtype) * (1 / (1 - p))
     return (x * factor, factor) if gain else (x * factor,)
-
-
-def salt(layer: int) -> int:
-    """As a signed 32-bit number, so that one compiled kernel serves every layer."""
-    return (layer * GOLDEN + 2**31) % 2**32 - 2**31
-
-
-def perceptron(
-    x: Tensor,
-    y: Tensor,
-    weights: Sequence[Tensor],
-    biases: Sequence[Tensor],
-    key: Tensor,
-    first: int,
-    units: Sequence[Tensor | None],
-    p: float,
-) -> list[Tensor]:
-    """Return the mean cross-entropy, and its gradients for the weights and then the biases.
-
-    Each hidden layer ends in `drop`, with its `units` and a number that counts from `first`.
-    """
-    inputs = [x]
-    for layer, own in enumerate(units):
-        z = inputs[-1] @ weights[layer].mT + biases[layer][..., None, :]
-        inputs += drop(z, key, first + layer, own, p, True, False)
-    log_p = (inputs[-1] @ weights[-1].mT + biases[-1][..., None, :]).log_softmax(-1)
-    right = y[..., None] == torch.arange(log_p.shape[-1], device=y.device)
-    errors = [(log_p.exp() - right.to(x.dtype)) / y.shape[-1]]
-    for weight, h in zip(weights[:0:-1], inputs[:0:-1], strict=True):
-        errors.insert(0, errors[0] @ weight * (h > 0) / (1 - p))
-    loss = -log_p.gather(-1, y[..., None]).mean((-2, -1))
-    for_weights = [error.mT @ h for error, h in zip(errors, inputs, strict=True)]
-    return [loss, *for_weights, *(error.sum(-2) for error in errors)]
 
 
 def _mix(bits: Tensor) -> Tensor:

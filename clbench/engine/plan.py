@@ -11,7 +11,6 @@ from clbench.core.network import has_hooks, is_static
 from clbench.core.optimizers import Descent
 from clbench.core.phase import Phase
 from clbench.core.terms import Edit, ExtraLoss, Penalty, Periodic, Term
-from clbench.engine.cuda.precision import tf32_is_allowed
 from clbench.engine.hardware import Hardware
 
 _REFERENCE = "the reference engine was asked for"
@@ -42,7 +41,6 @@ class Plan:
     compaction: Choice
     fused_update: Choice
     triton: Choice
-    tf32: Choice
     sparse_products: Choice
     capture: Choice
     stacking: Choice
@@ -75,7 +73,6 @@ def plan(
         _choose(_against_compaction(model, phase, terms), "fixed gates leave a live sub-network"),
         _choose(unfused, "the update is element-wise"),
         _choose(_OTHER_DEVICE if on_cpu else None, "the update and dropout are a launch each"),
-        _choose(_against_tf32(on_cpu, trained), "a gradient needs no more precision"),
         _choose(no_products, "products skip the zeros that ReLU, dropout and pooling leave"),
         _choose(varies, "every step is the same operations"),
         _choose(unstacked, "runs of one shape share their kernels"),
@@ -111,15 +108,6 @@ def _trained(model: Model, phase: Phase) -> list[torch.Tensor]:
     chosen = None if phase.parameters is None else set(phase.parameters)
     named = model.named_parameters()
     return [p for name, p in named if p.requires_grad and (chosen is None or name in chosen)]
-
-
-def _against_tf32(on_cpu: bool, trained: Sequence[torch.Tensor]) -> str | None:
-    """A pass without gradients may add up the terms of a linear system, which needs every bit."""
-    if on_cpu:
-        return _OTHER_DEVICE
-    if not tf32_is_allowed():
-        return "NVIDIA_TF32_OVERRIDE is 0"
-    return None if trained else _NOTHING_TRAINS
 
 
 def _against_fusion(phase: Phase, trained: Sequence[torch.Tensor]) -> str | None:

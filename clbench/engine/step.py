@@ -1,6 +1,6 @@
 """The one training step. Capture and stacking only repeat what this does."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,14 +16,8 @@ from clbench.errors import ClbenchError, Diverged
 
 
 class Stepper:
-    def __init__(
-        self,
-        terms: Sequence[Term],
-        update: Update,
-        fused: Callable[[Step], dict[str, Tensor]] | None,
-    ) -> None:
-        """`fused` sets a step's loss and returns its gradients, in place of autograd."""
-        self.update, self.fused = update, fused
+    def __init__(self, terms: Sequence[Term], update: Update) -> None:
+        self.update = update
         self.extra_losses = [term for term in terms if isinstance(term, ExtraLoss)]
         self.edits = [term for term in terms if isinstance(term, Edit)]
 
@@ -45,9 +39,6 @@ class Stepper:
 
     def _differentiate(self, step: Step) -> dict[str, Tensor]:
         """Fill `step.gradients`, and return the task's own gradients for the path integral."""
-        if self.fused:
-            step.gradients = self.fused(step)
-            return step.gradients
         added = [extra.loss(step) for extra in self.extra_losses if extra.shares_pass]
         total = step.loss.value
         added += [extra.loss(step) for extra in self.extra_losses if not extra.shares_pass]

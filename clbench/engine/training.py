@@ -19,7 +19,6 @@ from clbench.engine import midphase, plain
 from clbench.engine.dropout import HashedDropout
 from clbench.engine.feed import Feed, Inputs
 from clbench.engine.layers import fast_layers
-from clbench.engine.perceptron import fused_gradients
 from clbench.engine.plan import has_code, has_code_in_steps
 from clbench.engine.recording import Recording, State, record
 from clbench.engine.step import RecordedStep, Stepper, freezing, require_finite
@@ -44,8 +43,7 @@ class Training:
         closing.enter_context(layers)
         parts = view, phase, work.terms, work.state
         self.update = FusedUpdate(*parts, hardware.update) if plan.fused_update else Update(*parts)
-        self.stepper = Stepper(work.terms, self.update, fused_gradients(work, view, self.dropout))
-        self.feed = Feed(work, self.update)
+        self.stepper, self.feed = Stepper(work.terms, self.update), Feed(work, self.update)
         self.periodic = [term for term in work.terms if isinstance(term, Periodic)]
         if phase.until:
             self.periodic.append(Periodic(phase.until_every or 1, phase.until))

@@ -13,7 +13,6 @@ import platformdirs
 import torch
 
 from clbench.engine.cpu.process import thread_count, tuned_process
-from clbench.engine.cuda.precision import tf32_is_allowed
 from clbench.errors import ClbenchError, require_extra, unknown
 from clbench.limits import MOST_THREADS, cpu_quota
 
@@ -67,7 +66,6 @@ class Execution:
 
     def describe(self) -> dict[str, Any]:
         on_gpu = self.device.type == "cuda"
-        tf32, fast = on_gpu and tf32_is_allowed(), self.engine != "reference"
         backends: Any = torch.backends
         return {
             "device": self.device.type,
@@ -77,8 +75,8 @@ class Execution:
             "stacked": self.stacked,
             "precision": {
                 "dtype": str(self.dtype).removeprefix("torch."),
-                "tf32_products": tf32 and (fast or backends.cuda.matmul.fp32_precision == "tf32"),
-                "tf32_cudnn": tf32 and backends.cudnn.conv.fp32_precision == "tf32",
+                "tf32_products": on_gpu and backends.cuda.matmul.fp32_precision == "tf32",
+                "tf32_cudnn": on_gpu and backends.cudnn.conv.fp32_precision == "tf32",
             },
             "versions": {"python": platform.python_version()}
             | {name: version(name) for name in ("clbench", "torch", "numpy", "numba")},

@@ -15,7 +15,6 @@ from torch import Tensor
 from clbench.engine import plain
 
 BLOCK = 1024
-OPTIONS = {"enable_fp_fusion": True}
 # The kernel's code is repeated for each tensor that it takes.
 _TENSORS_PER_LAUNCH = 8
 _GOLDEN, _SPREAD = tl.constexpr(plain.GOLDEN), tl.constexpr(plain.SPREAD)
@@ -37,9 +36,7 @@ def update(
         lists = (
             tuple(own[some]) for own in (parameters, gradients, task_gradients, sizes, offsets)
         )
-        update_kernel[blocks[-1], runs](
-            *lists, blocks, offsets[-1], constants, *buffers, BLOCK, **OPTIONS
-        )
+        update_kernel[blocks[-1], runs](*lists, blocks, offsets[-1], constants, *buffers, BLOCK)
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -82,15 +79,15 @@ def drop(
     results: list[Any] = [torch.empty_like(x), torch.empty_like(x) if gain else None]
     size = x.shape[-2] * x.shape[-1]
     drop_kernel[triton.cdiv(size, BLOCK), key.numel()](
-        x, key, units, *results, size, x.shape[-1], plain.salt(layer), int(p * 2**32),
-        1 / (1 - p), rectify, BLOCK, **OPTIONS,
+        x, key, units, *results, size, x.shape[-1], layer * plain.GOLDEN % 2**32, int(p * 2**32),
+        1 / (1 - p), rectify, BLOCK,
     )  # fmt: skip
     return tuple(results[: 1 + gain])
 
 
 @triton.jit  # type: ignore[untyped-decorator]
 def drop_kernel(  # type: ignore[no-untyped-def]
-    x, keys, units, output, gain, size, width, salt, THRESHOLD: tl.constexpr,
+    x, keys, units, output, gain, size, width, layer, THRESHOLD: tl.constexpr,
     SCALE: tl.constexpr, RECTIFY: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     run = tl.program_id(1).to(tl.int64)
@@ -99,7 +96,8 @@ def drop_kernel(  # type: ignore[no-untyped-def]
     row, unit = within // width, within % width
     if units is not None:
         unit = tl.load(units + run * width + unit, inside)
-    kept = survives(key, salt, row, unit, THRESHOLD)
+    layer_key = mix(mix((key >> 32) + layer) ^ key)
+    kept = mix(mix(layer_key + row * _GOLDEN) ^ (unit * _SPREAD)) >= THRESHOLD
     value = tl.load(x + at, inside)
     if RECTIFY:
         kept &= value > 0
@@ -107,13 +105,6 @@ def drop_kernel(  # type: ignore[no-untyped-def]
     tl.store(output + at, value * factor, inside)
     if gain is not None:
         tl.store(gain + at, factor, inside)
-
-
-@triton.jit
-def survives(key, salt, row, unit, THRESHOLD: tl.constexpr):  # type: ignore[no-untyped-def]
-    layer_key = mix(mix((key >> 32) + salt) ^ key)
-    of_row = mix(layer_key + row.to(tl.int64) * _GOLDEN)
-    return mix(of_row ^ (unit.to(tl.int64) * _SPREAD)) >= THRESHOLD
 
 
 @triton.jit

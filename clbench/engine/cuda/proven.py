@@ -14,8 +14,6 @@ from clbench.engine.recording import Kernel, flattened
 
 _TRIALS = 3
 _TOLERANCE = 1e-3
-_WITH_RELUS = 0.15
-"""TF32 tips a few ReLUs that are near zero, and each of those changes the gradient in full."""
 
 
 class Proven(Kernel):
@@ -25,15 +23,10 @@ class Proven(Kernel):
     """
 
     def __init__(
-        self,
-        fast: Callable[..., Any],
-        reference: Callable[..., Any],
-        writes: Sequence[int] = (),
-        tolerance: float = _TOLERANCE,
+        self, fast: Callable[..., Any], reference: Callable[..., Any], writes: Sequence[int] = ()
     ) -> None:
         super().__init__(self._run, writes)
         self.fast, self.reference, self.__name__ = fast, reference, reference.__name__
-        self.tolerance = tolerance
         self.trials: Counter[object] = Counter()
 
     def _run(self, *args: Any) -> Any:
@@ -53,7 +46,7 @@ class Proven(Kernel):
             starts: list[Any] = _tensors([args[place] for place in self.writes])
             starts[:0] = [0] * (len(expected) - len(starts))
             triples = zip(outcome(self.fast), expected, starts, strict=True)
-            if not all(agrees(*triple, self.tolerance) for triple in triples):
+            if not all(agrees(*triple, _TOLERANCE) for triple in triples):
                 raise RuntimeError(f"its {self.__name__} differs from the reference's")
         except Exception as error:
             return failure(error)
@@ -64,14 +57,13 @@ def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in flattened(tree) if isinstance(leaf, Tensor)]
 
 
-def proven_kernels() -> tuple[Kernel, Kernel, Kernel]:
-    """Return the update, dropout and the perceptron."""
+def proven_kernels() -> tuple[Kernel, Kernel]:
+    """Return the update and dropout."""
 
-    def in_triton(module: str, name: str) -> Callable[..., Any]:
-        return lambda *args: getattr(import_module(f"clbench.engine.cuda.{module}"), name)(*args)
+    def in_triton(name: str) -> Callable[..., Any]:
+        return lambda *args: getattr(import_module("clbench.engine.cuda.kernels"), name)(*args)
 
     return (
-        Proven(in_triton("kernels", "update"), plain.update, plain.UPDATED),
-        Proven(in_triton("kernels", "drop"), plain.drop),
-        Proven(in_triton("perceptron", "perceptron"), plain.perceptron, tolerance=_WITH_RELUS),
+        Proven(in_triton("update"), plain.update, plain.UPDATED),
+        Proven(in_triton("drop"), plain.drop),
     )
