@@ -93,7 +93,7 @@ def test_tritons_kernels_compile_for_sm_90(triton_kernels):
         signature = dict.fromkeys(kernel.arg_names, "*fp32") | types
         signature |= dict.fromkeys(constants, "constexpr")
         source = triton.compiler.ASTSource(kernel, signature, constants)
-        return triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm
+        return triton.compile(source, GPUTarget("cuda", 90, 32), kernels._OPTIONS).asm
 
     types = dict.fromkeys(["parameters", "gradients", "task_gradients"], ("*fp32",) * 3)
     types |= {

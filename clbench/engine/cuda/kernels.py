@@ -15,6 +15,7 @@ from torch import Tensor
 from clbench.engine import plain
 
 BLOCK = 1024
+_OPTIONS = {"enable_fp_fusion": True}  # Triton warns unless it is told.
 # The kernel's code is repeated for each tensor that it takes.
 _TENSORS_PER_LAUNCH = 8
 _GOLDEN, _SPREAD = tl.constexpr(plain.GOLDEN), tl.constexpr(plain.SPREAD)
@@ -36,7 +37,9 @@ def update(
         lists = (
             tuple(own[some]) for own in (parameters, gradients, task_gradients, sizes, offsets)
         )
-        update_kernel[blocks[-1], runs](*lists, blocks, offsets[-1], constants, *buffers, BLOCK)
+        update_kernel[blocks[-1], runs](
+            *lists, blocks, offsets[-1], constants, *buffers, BLOCK, **_OPTIONS
+        )
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -80,7 +83,7 @@ def drop(
     size = x.shape[-2] * x.shape[-1]
     drop_kernel[triton.cdiv(size, BLOCK), key.numel()](
         x, key, units, *results, size, x.shape[-1], layer * plain.GOLDEN % 2**32, int(p * 2**32),
-        1 / (1 - p), rectify, BLOCK,
+        1 / (1 - p), rectify, BLOCK, **_OPTIONS,
     )  # fmt: skip
     return tuple(results[: 1 + gain])
 
