@@ -10,6 +10,7 @@ from torch import nn
 
 import clbench
 from clbench import Edit, ExtraLoss, Penalty, Strategy
+from clbench.core.view import view_of
 
 CLOSE = {"rtol": 1e-7, "atol": 1e-9}
 PARTS = ["si", "ewc", "context", "split", "xdg"]
@@ -181,3 +182,11 @@ def test_a_batch_of_mixed_tasks_gets_each_example_its_own_gate_and_head(tmp_path
             alone = model(x[row, None], int(tasks[row]))[0]
             torch.testing.assert_close(mixed[: len(alone)], alone)
             assert (mixed[len(alone) :] < -1e8).all()
+
+
+def test_a_sub_network_is_refilled_only_if_it_is_static():
+    model = learner_of("xdg").run.model
+    first = view_of(model, 0, compact=True)
+    assert view_of(model, 1, compact=True, spare=first).model is first.model
+    model.network.static = False
+    assert view_of(model, 2, compact=True, spare=first).model is not first.model

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from clbench.core.model import FixedGates, Model, Modulator
+from clbench.core.network import is_static
 
 _NORMALISATION = (
     nn.modules.batchnorm._NormBase,
@@ -79,7 +80,7 @@ def view_of(model: Model, task: int, *, compact: bool, spare: View | None = None
     if not compact or obstacle(model, task):
         return View(model, model)
     live = live_part(model, task)
-    if spare and spare.positions and spare.positions.keys() == live.positions.keys():
+    if spare and _can_refill(spare, model, live.positions):
         for name, index in live.positions.items():
             spare.model.get_parameter(name).data = model.get_parameter(name).detach()[index]
         return View(spare.model, model, live.positions, live.units)
@@ -98,6 +99,12 @@ def view_of(model: Model, task: int, *, compact: bool, spare: View | None = None
         if isinstance(modulator, FixedGates):
             del small.modulators[name]
     return View(small, model, live.positions, live.units)
+
+
+def _can_refill(spare: View, model: Model, positions: Positions) -> bool:
+    """Code that isn't static may keep what it derives from its weights."""
+    fits = spare.whole is model and bool(positions) and spare.positions.keys() == positions.keys()
+    return fits and all(map(is_static, (model.network, *model.modulators.values())))
 
 
 @dataclass

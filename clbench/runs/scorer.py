@@ -9,7 +9,6 @@ from torch import Tensor
 
 from clbench.core.classification import Classification
 from clbench.core.model import Model
-from clbench.core.network import is_static
 from clbench.core.run import Run
 from clbench.core.task import Predict, Task
 from clbench.core.view import View, view_of
@@ -25,7 +24,7 @@ class Scorer:
     naming: Callable[[], AbstractContextManager[None]]
     """Adds to a refusal who refuses."""
     spare: View | None = None
-    """Within a row, the last task's sub-network, which the next one's can refill."""
+    """The last task's sub-network, to refill for the next. So a scorer mustn't outlast training."""
 
     def score(self, task: Task, model: Model | None = None, phase: str = "") -> dict[str, float]:
         """Score a task, always on the same draws, without any side effect."""
@@ -35,13 +34,7 @@ class Scorer:
         self, tasks: Sequence[Task], model: Model | None = None, phase: str = ""
     ) -> list[dict[str, float]]:
         """Score several tasks, and wait for the device only once."""
-        model, found = model or self.run.model, []
-        # Code that isn't static may keep what it derives from its weights.
-        refillable = all(map(is_static, (model.network, *model.modulators.values())))
-        for task in tasks:
-            found.append(self._score(task, model, phase))
-            self.spare = self.spare if refillable else None
-        self.spare = None
+        found = [self._score(task, model or self.run.model, phase) for task in tasks]
         waiting = [value for own in found for value in own.values() if isinstance(value, Tensor)]
         read = iter(torch.stack(waiting).tolist() if waiting else ())
         return [
