@@ -151,9 +151,8 @@ class Digest:
         yield kind.__bases__, dict(kind.__members__) if isinstance(kind, enum.EnumType) else None
         fields = vars(kind).get("__dataclass_fields__", {})
         skipped = {"_abc_impl", *(self._settings if is_base else ())}
-        of_bases = [getattr(base, "__dataclass_fields__", {}) for base in kind.__bases__]
         for name, field in fields.items():
-            if name not in skipped and all(field is not other.get(name) for other in of_bases):
+            if name not in skipped and name in settings.annotations_of(kind):
                 yield (
                     name,
                     None if field.default_factory is dataclasses.MISSING else field.default_factory,
