@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from clbench.core import classification
 from clbench.engine import plain, stack
 from clbench.engine.hardware import Hardware, hardware_of
-from clbench.engine.recording import Kernel
+from clbench.engine.recorder import Kernel
 
 SMALL = {"steps": 12, "hidden": 30, "dropout": 0.3, "input_dropout": 0.2}
 

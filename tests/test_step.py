@@ -12,7 +12,7 @@ from torch import nn
 
 import clbench
 from clbench import Edit, Refused, Strategy
-from clbench.engine.recording import Kernel, record
+from clbench.engine.recorder import Kernel, record
 from clbench.engine.replay import replay_of
 from clbench_strategies import hat
 

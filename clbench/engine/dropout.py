@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from clbench.core.network import Backend
-from clbench.engine.recording import Kernel
+from clbench.engine.recorder import Kernel
 
 Drop = Callable[..., tuple[Tensor, ...]]
 

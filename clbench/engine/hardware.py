@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from clbench.engine import plain
-from clbench.engine.recording import Kernel
+from clbench.engine.recorder import Kernel
 
 Graph = Callable[[Callable[[], Any], Sequence[torch.Generator]], Callable[[], Any]]
 """Captures a function that draws from some generators, and returns its replay."""

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from clbench.engine.recording import Operation, Recording, Slot, flattened, is_pure
+from clbench.engine.recorder import is_pure
+from clbench.engine.recording import Operation, Recording, Slot, flattened
 
 Replay = Callable[[Sequence[Tensor]], list[Tensor]]
 """Takes one step, from its inputs to its outputs."""

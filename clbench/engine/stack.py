@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 from clbench.engine.memory_layout import has_layout, span
-from clbench.engine.recording import Kernel, Operation, Recording, flattened, record
+from clbench.engine.recorder import Kernel, record
+from clbench.engine.recording import Operation, Recording, flattened
 from clbench.engine.replay import replay_of
 from clbench.engine.stacked_operations import STACKED
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from clbench.core.model import Model
 from clbench.core.phase import Phase, Step
 from clbench.core.terms import Edit, ExtraLoss, Term
-from clbench.engine.recording import obstruct
+from clbench.engine.recorder import obstruct
 from clbench.engine.update import Update
 from clbench.errors import ClbenchError, Diverged
 

@@ -20,7 +20,8 @@ from clbench.engine.dropout import HashedDropout
 from clbench.engine.feed import Feed, Inputs
 from clbench.engine.layers import fast_layers
 from clbench.engine.plan import has_code, has_code_in_steps
-from clbench.engine.recording import Recording, State, record
+from clbench.engine.recorder import record
+from clbench.engine.recording import Recording, State
 from clbench.engine.step import RecordedStep, Stepper, freezing, require_finite
 from clbench.engine.update import FusedUpdate, Update
 from clbench.engine.work import Work

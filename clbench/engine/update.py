@@ -13,7 +13,7 @@ from clbench.core.terms import Edit, PathIntegral, Term
 from clbench.core.view import View
 from clbench.engine.memory_layout import laid_out_like
 from clbench.engine.penalties import Buffers, Penalties
-from clbench.engine.recording import Kernel
+from clbench.engine.recorder import Kernel
 from clbench.errors import ClbenchError
 
 

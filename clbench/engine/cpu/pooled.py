@@ -17,7 +17,7 @@ from clbench.engine.cpu.jit import Array
 from clbench.engine.cpu.team import threads_for
 from clbench.engine.cpu.vector import LANES
 from clbench.engine.cpu.winograd import convolve_and_pool
-from clbench.engine.recording import Kernel
+from clbench.engine.recorder import Kernel
 
 
 def sparse_block(block: ConvBlock, x: Tensor, drive: Tensor | None = None) -> Tensor:

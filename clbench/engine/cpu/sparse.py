@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from clbench.engine.cpu import sparse_kernels as kernels
 from clbench.engine.cpu.jit import Array
 from clbench.engine.cpu.team import threads_for
-from clbench.engine.recording import Kernel
+from clbench.engine.recorder import Kernel
 
 # Above this share of non-zeros, the dense product is faster.
 _MAX_DENSITY, _MAX_DENSITY_IF_NARROW = 0.4, 0.7

@@ -10,7 +10,8 @@ from torch.utils._pytree import tree_map_only
 
 from clbench.engine import plain
 from clbench.engine.proof import agrees, clone, failure
-from clbench.engine.recording import Kernel, flattened
+from clbench.engine.recorder import Kernel
+from clbench.engine.recording import flattened
 
 _TRIALS = 3
 _TOLERANCE = 1e-3
