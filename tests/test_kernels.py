@@ -250,7 +250,7 @@ def test_a_sparse_product_in_single_precision_and_any_layout(shape, by_columns, 
         matrix.T.contiguous().T if turned else matrix
         for matrix, turned in zip((a, b, product), by_columns, strict=True)
     )
-    found, count = sparse_kernels.compress(threads, *sparse._stored(a))
-    sparse_kernels.multiply(threads, found, *sparse._stored(b), *sparse._stored(product))
+    marks, count = sparse_kernels.nonzeros(threads, *sparse._stored(a))
+    sparse_kernels.multiply(threads, marks, *map(sparse._stored, (a, b, product)))
     assert count == a.count_nonzero()
     assert torch.equal(product, a @ b)

@@ -16,12 +16,6 @@ from clbench.engine.cpu.vector import LANES
 
 _INT = ir.IntType(32)
 _INDICES = ir.VectorType(_INT, LANES)
-_BYTE = 8
-_ORDER = ir.VectorType(_INT, _BYTE)
-_SET_BITS = ir.Constant.literal_array(
-    [_ORDER(sorted(range(_BYTE), key=lambda bit: ~byte >> bit & 1)) for byte in range(2**_BYTE)]
-)
-"""For each byte, the positions of its bits, with those that are set first."""
 
 
 def _places(context: Any, builder: Any, signature: Any, args: Any, width: int) -> Any:
@@ -54,36 +48,24 @@ def _transpose_tile(typing: Any, source: Any, i: Any, j: Any, target: Any) -> An
     return types.none(source, types.intp, types.intp, target), build
 
 
-def _append_nonzeros(typing: Any, x: Any, i: Any, j: Any, columns: Any, values: Any, n: Any) -> Any:
-    """append_nonzeros(x, i, j, columns, values, n): put those of x[i, j:j + LANES] after n entries.
-
-    It returns the new number of entries, and may overwrite all LANES places.
-    """
+def _nonzero_bits(typing: Any, vector: Any) -> Any:
+    """nonzero_bits(vector): a word with a bit for each of LANES lanes. NaN counts as non-zero."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        at, (_, i, j, _, _, n) = _places(context, builder, signature, args, _BYTE), args
-        table = context.insert_unique_const(builder.module, "set bits", _SET_BITS)
-        for start in range(0, LANES, _BYTE):
-            first = builder.add(j, j.type(start))
-            found = builder.load(at(0, i, first), align=1)
-            kept = builder.fcmp_unordered("!=", found, found.type(None))
-            bits = builder.zext(builder.bitcast(kept, ir.IntType(_BYTE)), n.type)
-            order = builder.load(builder.gep(table, [n.type(0), bits]))
-            moved, offsets = found, order
-            for lane in map(_INT, range(_BYTE)):  # LLVM makes one instruction of each of these.
-                chosen = builder.extract_element(found, builder.extract_element(order, lane))
-                moved = builder.insert_element(moved, chosen, lane)
-                offsets = builder.insert_element(offsets, builder.trunc(first, _INT), lane)
-            builder.store(builder.add(order, offsets), at(3, n), align=1)
-            builder.store(moved, at(4, n), align=1)
-            n = builder.add(n, builder.ctpop(bits))
-        return n
+        lanes = builder.extract_value(args[0], 0)
+        found = builder.fcmp_unordered("!=", lanes, lanes.type(None))
+        return builder.zext(builder.bitcast(found, ir.IntType(LANES)), ir.IntType(64))
 
-    return types.intp(x, types.intp, types.intp, columns, values, types.intp), build
+    return types.uint64(vector), build
+
+
+def _bit_count(typing: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, _, args: builder.ctpop(args[0])
 
 
 transpose_tile: Any = intrinsic(_transpose_tile)
-append_nonzeros: Any = intrinsic(_append_nonzeros)
+nonzero_bits: Any = intrinsic(_nonzero_bits)
+bit_count: Any = intrinsic(_bit_count)
 
 
 @kernel

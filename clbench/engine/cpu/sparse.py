@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from clbench.engine.cpu import sparse_kernels as kernels
-from clbench.engine.cpu.jit import Array
 from clbench.engine.cpu.team import threads_for
 from clbench.engine.recorder import Kernel
 
@@ -80,16 +79,17 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
 
 def _fill_sparsely(product: Tensor, a: Tensor, b: Tensor) -> bool:
     """Fill `product` with a @ b, if `a` has so many zeros that this is the quicker way."""
-    rows, count = kernels.compress(threads_for(a.numel()), *_stored(a))
+    sparse = _stored(a)
+    marks, count = kernels.nonzeros(threads_for(a.numel()), *sparse)
     narrow = b.shape[0] <= _NARROW_DEPTH and b.shape[1] <= kernels.WIDTH
     if count > (_MAX_DENSITY_IF_NARROW if narrow else _MAX_DENSITY) * a.numel():
         return False
-    kernels.multiply(threads_for(product.numel() + b.numel()), rows, *_stored(b), *_stored(product))
+    threads = threads_for(product.numel() + b.numel())
+    kernels.multiply(threads, marks, sparse, _stored(b), _stored(product))
     return True
 
 
-def _stored(matrix: Tensor) -> tuple[Array, bool]:
-    """Return the matrix or its transpose, whichever lies in memory by rows, and if the latter."""
+def _stored(matrix: Tensor) -> kernels.Stored:
     array = matrix.numpy(force=True)
     transposed = array.flags.f_contiguous and not array.flags.c_contiguous
     return (array.T if transposed else np.ascontiguousarray(array)), transposed

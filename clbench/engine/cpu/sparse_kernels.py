@@ -1,107 +1,105 @@
 """The loops behind `sparse`. No sum is split among threads, so their number changes no bit."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from clbench.engine.cpu.jit import Array, inlined, kernel
-from clbench.engine.cpu.shuffles import append_nonzeros, copy_transposed
+from clbench.engine.cpu.shuffles import bit_count, copy_transposed, nonzero_bits
 from clbench.engine.cpu.team import on_threads, share
 from clbench.engine.cpu.vector import LANES, add_scaled, aligned, load, store, zeros
 
-Rows = tuple[Array, Array, Array]
-"""A sparse matrix: each row's start and stop, then each entry's column and value."""
+Stored = tuple[Array, bool]
+"""A matrix or its transpose, whichever lies in memory by rows, and whether it is the latter."""
 
 # A row of sums takes 14 of AVX2's 16 registers, a block of the dense matrix fills the first cache,
 # and all the rows of sums fit in the second.
 WIDTH = 7 * LANES
-_DEPTH = 96
+_DEPTH = 64
 _HEIGHT = 512
 
 index = np.uint64  # Unsigned, which spares the check for a negative index.
 
 
 @kernel
-def compress(threads: int, x: Array, transposed: bool) -> tuple[Rows, int]:
-    """Return the non-zeros of `x` or of x.T, in arrays that have room for all, and their number."""
-    height, width = x.shape[::-1] if transposed else x.shape
-    spans = np.empty((height, 2), index)
-    rows = spans, np.empty(x.size, np.uint32), np.empty(x.size, x.dtype)
-    strips = aligned(threads * LANES * width * transposed, x).reshape(threads, LANES, -1)
-    on_threads(_compress_part, threads, (x, transposed, rows, strips))
-    return rows, int((spans[:, 1] - spans[:, 0]).sum())
+def nonzeros(threads: int, x: Array, transposed: bool) -> tuple[Array, int]:
+    """Return where x, or x.T, isn't zero, and in how many places.
+
+    Bit k of `marks[block, row]` stands for column 64 x block + k.
+    """
+    height, depth = x.shape[::-1] if transposed else x.shape
+    marks = np.zeros((-(-depth // _DEPTH), height), np.uint64)
+    on_threads(_mark_part, threads, (x, transposed, marks))
+    count = 0
+    for word in marks.flat:
+        count += bit_count(word)
+    return marks, count
 
 
 @kernel
-def _compress_part(
-    thread: int, threads: int, x: Array, transposed: bool, rows: Rows, strips: Array
-) -> None:
-    spans, columns, values = rows
-    first, last = _signed(share(thread, threads, len(spans)))
-    source = strips[thread] if transposed else x
-    width = source.shape[1]
-    whole, stop = width - width % LANES, first * width
+def _mark_part(thread: int, threads: int, x: Array, transposed: bool, marks: Array) -> None:
+    first, last = share(thread, threads, marks.shape[1])
+    if transposed:
+        for k in range(index(len(x))):
+            words, bit = marks[k // index(_DEPTH)], index(1) << k % index(_DEPTH)
+            for row in range(first, last):
+                words[row] |= bit if x[k, row] != 0 else index(0)
+        return
+    depth = index(x.shape[1])
+    whole = depth - depth % index(LANES)
     for row in range(first, last):
-        i = (row - first) % LANES if transposed else row
-        if transposed and i == 0:
-            copy_transposed(x[:, row : min(row + LANES, last)], source)
-        spans[row, 0] = stop
-        for j in range(0, whole, LANES):
-            stop = append_nonzeros(source, i, j, columns, values, stop)
-        for j in range(whole, width):
-            columns[stop], values[stop] = j, source[i, j]
-            stop += source[i, j] != 0
-        spans[row, 1] = stop
+        for k in range(index(0), whole, index(LANES)):
+            found = nonzero_bits(load(x, row * depth + k, LANES))
+            marks[k // index(_DEPTH), row] |= found << k % index(_DEPTH)
+        for k in range(whole, depth):
+            marks[k // index(_DEPTH), row] |= index(x[row, k] != 0) << k % index(_DEPTH)
 
 
 @kernel
-def multiply(
-    threads: int, rows: Rows, dense: Array, transposed: bool, product: Array, by_columns: bool
-) -> None:
-    """Fill `product` with rows @ dense. A flag says that a matrix is given as its transpose."""
-    room = aligned(threads * (_DEPTH + _HEIGHT) * WIDTH, dense).reshape(threads, -1, WIDTH)
-    cursors = np.empty((threads, _HEIGHT), index)
-    arguments = rows, dense, transposed, product, by_columns, room, cursors
-    on_threads(_multiply_part, threads, arguments)
+def multiply(threads: int, marks: Array, sparse: Stored, dense: Stored, product: Stored) -> None:
+    """Fill `product` with sparse @ dense."""
+    room = aligned(threads * (_DEPTH + _HEIGHT) * WIDTH, dense[0]).reshape(threads, -1, WIDTH)
+    on_threads(_multiply_part, threads, (marks, *sparse, *dense, *product, room))
 
 
 @kernel
 def _multiply_part(
     thread: int,
     threads: int,
-    rows: Rows,
+    marks: Array,
+    sparse: Array,
+    sparse_by_columns: bool,
     dense: Array,
     transposed: bool,
     product: Array,
     by_columns: bool,
     room: Array,
-    cursors: Array,
 ) -> None:
     """The product is cut into strips of columns, and a thread takes a run of the strips' rows."""
-    spans, columns, values = rows
-    block, sums, cursor = room[thread, :_DEPTH], room[thread, _DEPTH:], cursors[thread]
+    block, sums, values = room[thread, :_DEPTH], room[thread, _DEPTH:], sparse.ravel()
     depth, width = dense.shape[::-1] if transposed else dense.shape
-    height = len(spans)
+    height = marks.shape[1]
+    down, across = (1, height) if sparse_by_columns else (depth, 1)
     block[:] = 0  # Lanes beyond the product's edge are computed too, and must not be denormal.
     done, last = _signed(share(thread, threads, -(-width // WIDTH) * height))
     while done < last:
         top, left = done % height, done // height * WIDTH
         tall, wide = min(_HEIGHT, height - top, last - done), min(WIDTH, width - left)
-        for i in range(tall):
-            cursor[i] = spans[top + i, 0]
         for near in range(0, depth, _DEPTH):
             far = min(near + _DEPTH, depth)
             if transposed:
                 copy_transposed(dense[left : left + wide, near:far], block)
             else:
                 _copy(dense, near * width + left, block, 0, far - near, wide)
+            words = marks[near // _DEPTH, top:]
             for i in range(index(tall)):
                 total = load(sums, i * index(WIDTH), WIDTH) if near else zeros(sums, WIDTH)
-                entry, stop = cursor[i], spans[index(top) + i, 1]
-                while entry < stop and columns[entry] < index(far):
-                    part = load(block, (columns[entry] - index(near)) * index(WIDTH), WIDTH)
-                    total = add_scaled(total, values[entry], part)
-                    entry += index(1)
+                word, start = words[i], (index(top) + i) * index(down) + index(near * across)
+                while word:
+                    k = trailing_zeros(word)
+                    part = load(block, k * index(WIDTH), WIDTH)
+                    total = add_scaled(total, values[start + k * index(across)], part)
+                    word &= word - index(1)
                 store(sums, i * index(WIDTH), total)
-                cursor[i] = entry
         if by_columns:
             copy_transposed(sums[:tall, :wide], product[left:, top:])
         else:
