@@ -13,7 +13,7 @@ from torch import nn
 import clbench
 from clbench import Edit, Refused, Strategy
 from clbench.engine.recorder import Kernel, record
-from clbench.engine.replay import replay_of
+from clbench.engine.replay import METHODS, replay_of
 from clbench_strategies import hat
 
 ENGINES = pytest.mark.parametrize("engine", ["auto", "reference"])
@@ -310,6 +310,24 @@ def test_what_is_replayed_may_return_lists_but_not_run_in_inference_mode():
     assert [part[0, 0] for part in replay_of(recording, {})([2 * x])] == [3, 4]
     copying = torch.inference_mode()(lambda: [x.T.reshape(-1)])
     assert "inference_mode" in record(copying, [x]).obstacle
+
+
+def test_a_replay_takes_a_method_only_for_the_same_operation():
+    x, at = torch.arange(1.0, 17).view(4, 4), torch.tensor([3, 0, 2, 1])
+
+    def step():
+        y = (x.t().mm(x).addmm(x, x, beta=2, alpha=3).add(x, alpha=2).sub(1, alpha=3) * x).relu()
+        y = y.div(2).add_(x, alpha=2).sub_(x).mul_(3).div_(x).clamp_(max=900) % x
+        y.index_copy_(1, at, y.index_select(0, at)).scatter_reduce_(0, at[None], x, "amax")
+        parts = y[None].bmm(x[None]).view(2, 8).split([3, 5], 1)
+        best = y.topk(2, 0, largest=False)
+        return [*parts, *best, y.sum(1, True), y.gather(1, at[None]), y.view(torch.int32)]
+
+    recording = record(step, [x, at])
+    assert {operation.function for operation in recording.operations} >= METHODS
+    replay = replay_of(recording, {})
+    assert record(lambda: replay([x, at]), [x, at]).operations == recording.operations
+    torch.testing.assert_close(replay([x, at]), step(), rtol=0, atol=0)
 
 
 def test_a_stop_within_a_replayed_kernel_is_no_failure_of_one_run():

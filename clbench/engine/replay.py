@@ -1,47 +1,95 @@
 """Run a recording's operations again, on new inputs."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from operator import attrgetter
+from types import CodeType
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from clbench.engine.recorder import is_pure
-from clbench.engine.recording import Operation, Recording, Slot, flattened
+from clbench.engine.recording import Operation, Recording, Slot, flattened, name_of
 
 Replay = Callable[[Sequence[Tensor]], list[Tensor]]
 """Takes one step, from its inputs to its outputs."""
 
+_METHODS = """
+add.Tensor add_.Tensor sub.Tensor sub_.Tensor mul.Tensor mul_.Tensor div.Tensor div_.Tensor
+relu.default mm.default addmm.default bmm.default sum.dim_IntList topk.default t.default
+view.default view.dtype split_with_sizes.default gather.default index_select.default
+index_copy_.default scatter_reduce_.two clamp_.default remainder.Tensor
+"""
+METHODS = {attrgetter(name)(torch.ops.aten) for name in _METHODS.split()}
+"""Common operations that a tensor has as methods with the same arguments, which start sooner."""
+
 
 def replay_of(recording: Recording, state: Mapping[int, Any]) -> Replay:
     """Return the step as it acts on `state`, which may be the recording's own or a copy."""
-    values: list[Any] = [state.get(number) for number in range(recording.slots)]
-    lasting, operations = set(state), []
+    program, lasting = _Program(state), set(state)
+    once, operations = [], []
     for operation in recording.operations:
         if getattr(operation.function, "is_view", False) and _reads(operation) <= lasting:
-            _compiled(operation, ())(values)  # A view of what lasts is made only once.
+            once += program.lines(operation)  # A view of what lasts is made only once.
             lasting.update(number for _, number, _ in operation.results)
         else:
             operations.append(operation)
-    needed, calls = lasting | set(recording.outputs), []
+    inputs = range(len(recording.inputs))
+    needed, body = lasting | set(recording.outputs), []
     for operation in reversed(operations):
         made = {number for _, number, _ in operation.results}
         if made and made.isdisjoint(needed) and is_pure(operation.function):
             continue
         touched = _reads(operation) | made
-        calls.append(_compiled(operation, tuple(touched - needed)))
+        body[:0] = [*program.lines(operation), f"del [{_names(touched - needed)}]"]
         needed |= touched
-    calls.reverse()
+    body = [f"[{_names(inputs)}] = inputs", *body, f"return [{_names(recording.outputs)}]"]
+    program.run([*once, "def step(inputs):", *(f"    {line}" for line in body)])
+    # No tensor here requires a gradient, but an LSTM keeps its workspace only in this mode.
+    return cast(Replay, torch.enable_grad()(program.names["step"]))
 
-    def step(inputs: Sequence[Tensor]) -> list[Tensor]:
-        values[: len(inputs)] = inputs
-        # No tensor here requires a gradient, but an LSTM keeps its workspace only in this mode.
-        with torch.enable_grad():
-            for call in calls:
-                call(values)
-        return [values[number] for number in recording.outputs]
 
-    return step
+class _Program:
+    """Python that spends nothing between operations. Slot 7 is `s7`, and all else has a name too.
+
+    So the text holds no value or word of the step's own, but for the names of keyword arguments.
+    """
+
+    def __init__(self, state: Mapping[int, Any]) -> None:
+        self.names = {f"s{number}": part for number, part in state.items()}
+        self.names["flattened"] = flattened
+
+    def lines(self, operation: Operation) -> list[str]:
+        function, args, kwargs, results = operation
+        given = [*map(self._text, args), *(f"{k}={self._text(v)}" for k, v in kwargs.items())]
+        call = f"{self._text(_quickest(function, args))}({', '.join(given)})"
+        if not results:
+            return [call]
+        if _gives_one_tensor(function):
+            return [f"s{results[0][1]} = {call}"]
+        taken = (f"s{number} = returned[{place}]" for place, number, _ in results)
+        return [f"returned = [*flattened({call})]", *taken, "del returned"]
+
+    def _text(self, operand: Any) -> str:
+        if isinstance(operand, Slot):
+            return f"s{operand.number}"
+        if isinstance(operand, tuple) and any(isinstance(part, Slot) for part in operand):
+            return f"[{', '.join(map(self._text, operand))}]"
+        self.names[name := f"c{len(self.names)}"] = operand
+        return name
+
+    def run(self, lines: Sequence[str]) -> None:
+        exec(_compiled("\n".join(lines)), self.names)
+
+
+@lru_cache(maxsize=8)
+def _compiled(text: str) -> CodeType:
+    return compile(text, "<replayed step>", "exec")
+
+
+def _names(slots: Iterable[int]) -> str:
+    return ", ".join(f"s{number}" for number in slots)
 
 
 def _reads(operation: Operation) -> set[int]:
@@ -49,40 +97,12 @@ def _reads(operation: Operation) -> set[int]:
     return {operand.number for operand in operands if isinstance(operand, Slot)}
 
 
-def _compiled(operation: Operation, freed: tuple[int, ...]) -> Callable[[list[Any]], None]:
-    """Return a function that does one operation among the slots' values. It is the hot path."""
-    function, args, kwargs, results = operation
-    function = getattr(function, "op", function)
-    direct = [(place, arg.number) for place, arg in enumerate(args) if isinstance(arg, Slot)]
-    nested = [(place, arg) for place, arg in enumerate(args) if _holds_slots(arg)]
-    named = any(isinstance(value, Slot) for value in flattened(list(kwargs.values())))
-    first = results[0][1] if results else None
-
-    def call(values: list[Any]) -> None:
-        given = list(args)
-        for place, number in direct:
-            given[place] = values[number]
-        for place, arg in nested:
-            given[place] = _filled(arg, values)
-        keywords = {key: _filled(v, values) for key, v in kwargs.items()} if named else kwargs
-        returned = function(*given, **keywords)
-        if first is not None and type(returned) is Tensor:
-            values[first] = returned
-        elif results:
-            returned = list(flattened(returned))
-            for place, number, _ in results:
-                values[number] = returned[place]
-        for number in freed:
-            values[number] = None
-
-    return call
+def _gives_one_tensor(function: Any) -> bool:
+    returns = function._schema.returns if isinstance(function, torch._ops.OpOverload) else ()
+    return len(returns) == 1 and isinstance(returns[0].type, torch.TensorType)
 
 
-def _holds_slots(operand: Any) -> bool:
-    return isinstance(operand, tuple) and any(isinstance(part, Slot) for part in operand)
-
-
-def _filled(operand: Any, values: list[Any]) -> Any:
-    if type(operand) is tuple:
-        return [values[part.number] if type(part) is Slot else part for part in operand]
-    return values[operand.number] if type(operand) is Slot else operand
+def _quickest(function: Any, args: Sequence[Any]) -> Any:
+    if function in METHODS and isinstance(args[0], Slot):
+        return getattr(torch._C.TensorBase, name_of(function))
+    return getattr(function, "op", function)
