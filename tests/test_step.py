@@ -330,6 +330,15 @@ def test_a_replay_takes_a_method_only_for_the_same_operation():
     torch.testing.assert_close(replay([x, at]), step(), rtol=0, atol=0)
 
 
+def test_a_replay_leaves_out_a_loss_that_only_its_gradient_needs():
+    x, w = torch.ones(3), torch.full((3,), 3.0, requires_grad=True)
+    recording = record(lambda: torch.autograd.grad(((w * x) ** 2).mean(), w), [x])
+    replay = replay_of(recording, recording.state)
+    assert replay([2 * x])[0].tolist() == [8, 8, 8]
+    replayed = [own.function for own in record(lambda: replay([x]), [x]).operations]
+    assert torch.ops.aten.mean.default not in replayed
+
+
 def test_a_stop_within_a_replayed_kernel_is_no_failure_of_one_run():
     learner, calls = learner_of("si"), []
 

@@ -28,6 +28,7 @@ from clbench.engine.recording import (
 _ON_THE_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _EXPORTS = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.cpu}
 _SET_STORAGE = torch.ops.aten.set_.source_Storage
+_ONES_LIKE = torch.ops.aten.ones_like.default
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 # Batch norm's schemas don't admit that they write these.
 _WRITTEN_UNDECLARED = ("running_mean", "running_var")
@@ -111,9 +112,14 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        kwargs = kwargs or {}
         if self.paused:
-            return function(*args, **(kwargs or {}))
-        return self.run(function, args, kwargs or {})
+            return function(*args, **kwargs)
+        if function is _ONES_LIKE and not args[0].ndim:
+            # A backward pass starts so. Without its link to the loss, a replay may skip that.
+            like = {key: kwargs.get(key) or getattr(args[0], key) for key in ("dtype", "device")}
+            return self.run(torch.ops.aten.ones.default, [()], like)
+        return self.run(function, args, kwargs)
 
     def run(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         with self._pausing():

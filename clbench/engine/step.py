@@ -20,7 +20,6 @@ class Stepper:
         self.update = update
         self.extra_losses = [term for term in terms if isinstance(term, ExtraLoss)]
         self.edits = [term for term in terms if isinstance(term, Edit)]
-        self.ones: dict[object, Tensor] = {}
 
     def take(self, step: Step, constants: Tensor | None) -> None:
         """`constants` are the optimiser's numbers for this step, at its starting rate."""
@@ -53,12 +52,7 @@ class Stepper:
     def _gradients(self, loss: Tensor, *, keep_graph: bool = False) -> dict[str, Tensor]:
         parameters = self.update.parameters
         wanted = list(parameters.values())
-        # Autograd's own `ones_like(loss)` would make a replay compute a loss that nothing reads.
-        like = loss.shape, loss.dtype, loss.device
-        if loss.numel() == 1 and like not in self.ones:
-            self.ones[like] = torch.ones_like(loss)
-        one = self.ones.get(like)
-        found = torch.autograd.grad(loss, wanted, one, keep_graph, materialize_grads=True)
+        found = torch.autograd.grad(loss, wanted, None, keep_graph, materialize_grads=True)
         return dict(zip(parameters, found, strict=True))
 
 
