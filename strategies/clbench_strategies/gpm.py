@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from clbench import (
     option,
     state,
 )
+from clbench_strategies.gpm_basis import Inputs
 from clbench_strategies.layer_inputs import layer_inputs
 from clbench_strategies.weight_masks import hold_statistics, own_head
 
@@ -79,7 +81,7 @@ class GPM(Strategy):
 
     @torch.no_grad()
     def consolidate(self, run: Run, phase: Phase, trace: Trace) -> None:
-        model, task, moments = run.model, phase.task, dict[str, Tensor]()
+        model, task, inputs = run.model, phase.task, defaultdict[str, Inputs](Inputs)
         trained = {name for name in trace.displacement if name.startswith("network.")}
         shared = trained - own_head(model, task).keys()
         with inference(model):
@@ -88,26 +90,18 @@ class GPM(Strategy):
             for part in x.split(_AT_ONCE):
                 for name, read in layer_inputs(model, part, task.index, (nn.Linear, nn.Conv2d)):
                     if (weight := f"{name}.weight") in shared:
-                        rows = _rows(model.get_submodule(name), read).double()
-                        moments[weight] = moments.get(weight, 0) + rows.T @ rows
-        for number, (name, moment) in enumerate(moments.items()):
-            basis = self.bases.get(name, moment[:, :0]).double()
-            grown = _grown(basis, moment, self.energy if number else self.first_energy)
-            self.bases[name] = grown.to(model.get_parameter(name).dtype)
+                        inputs[weight].add(_rows(model.get_submodule(name), read))
+        for number, (name, own) in enumerate(inputs.items()):
+            unit = model.get_parameter(name)[0]
+            basis = self.bases.get(name, unit.new_zeros(unit.numel(), 0))
+            grown = own.grown(basis, self.energy if number else self.first_energy)
+            self.bases[name] = grown.to(unit.dtype)
         self.frozen = sorted({*self.frozen, *shared} - self.bases.keys())
         hold_statistics(model)
 
 
 def _ties_weights(model: nn.Module) -> bool:
     return len(list(model.named_parameters(remove_duplicate=False))) > len(list(model.parameters()))
-
-
-def _grown(basis: Tensor, moment: Tensor, energy: float) -> Tensor:
-    """`moment` is R R', whose eigenvalues are the squares of R's singular values."""
-    rest = moment - basis @ (basis.T @ moment)
-    squares, vectors = torch.linalg.eigh(rest - rest @ basis @ basis.T)
-    left_out = int((squares.cumsum(0) <= (1 - energy) * moment.trace()).sum())
-    return torch.cat([basis, vectors[:, left_out:].flip(1)], 1)
 
 
 def _rows(layer: nn.Module, x: Tensor) -> Tensor:
