@@ -16,6 +16,7 @@ from support import write_backbone, write_imagenet, write_omniglot
 import clbench
 from clbench.cli import main
 from clbench.config import plugins
+from clbench_scenarios.cognitive import reinforced, supervised
 from clbench_scenarios.custom import benchmarks
 from clbench_scenarios.imagenet.trunk import new_trunk
 
@@ -143,6 +144,9 @@ def tiny(request, monkeypatch, tmp_path):
             settings = {"data": "own.npz", "hidden": 16}
             if fields["backbone"].default:
                 settings |= {"backbone": write_backbone(tmp_path / "vit"), "backbone_size": 16}
+        elif "trials" in fields:
+            for module in (supervised, reinforced):
+                monkeypatch.setattr(module, "SCORED_TRIALS", 64)
         elif "unroll" in fields:
             pytest.importorskip("gymnasium")
             settings |= {"batch_size": 2, "unroll": 3, "episodes": 1, "time_limit": 4, "steps": 2}

@@ -49,6 +49,8 @@ def is_refused(scenario, strategy, settings, execution):
 def test_every_strategy_runs_or_is_refused(scenario, tiny):
     pytest.importorskip("avalanche")
     settings, data_dir = tiny(scenario)
+    if "unroll" in settings:
+        settings["batch_size"] = 1  # Each copy of a game starts an emulator.
     execution = Execution.choose(data_dir=data_dir, device="cpu")
     refused = [s for s in plugins.names("strategy") if is_refused(scenario, s, settings, execution)]
     if "backbone" not in settings:  # The docs say so once, above the table.
