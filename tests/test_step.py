@@ -1,6 +1,7 @@
 """What a step gives to terms and networks, and what it keeps from them."""
 
 import random
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -337,6 +338,18 @@ def test_a_replay_leaves_out_a_loss_that_only_its_gradient_needs():
     assert replay([2 * x])[0].tolist() == [8, 8, 8]
     replayed = [own.function for own in record(lambda: replay([x]), [x]).operations]
     assert torch.ops.aten.mean.default not in replayed
+
+
+def test_a_replay_frees_its_state_without_the_garbage_collector():
+    x, total = torch.ones(3), torch.zeros(3)
+    recording = record(lambda: [total.add_(x)], [x])
+    state = {number: part.clone() for number, part in recording.state.items()}
+    (held,) = map(weakref.ref, state.values())
+    replay = replay_of(recording, state)
+    del state
+    assert held() is not None
+    del replay
+    assert held() is None
 
 
 def test_a_stop_within_a_replayed_kernel_is_no_failure_of_one_run():

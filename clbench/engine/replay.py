@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from types import CodeType
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -45,15 +45,14 @@ def replay_of(recording: Recording, state: Mapping[int, Any]) -> Replay:
         body[:0] = [*program.lines(operation), f"del [{_names(touched - needed)}]"]
         needed |= touched
     body = [f"[{_names(inputs)}] = inputs", *body, f"return [{_names(recording.outputs)}]"]
-    program.run([*once, "def step(inputs):", *(f"    {line}" for line in body)])
     # No tensor here requires a gradient, but an LSTM keeps its workspace only in this mode.
-    return cast(Replay, torch.enable_grad()(program.names["step"]))
+    return torch.enable_grad()(program.function(once, body))
 
 
 class _Program:
     """Python that spends nothing between operations. Slot 7 is `s7`, and all else has a name too.
 
-    So the text holds no value or word of the step's own, but for the names of keyword arguments.
+    So the text holds no value or word of the step's own.
     """
 
     def __init__(self, state: Mapping[int, Any]) -> None:
@@ -62,7 +61,8 @@ class _Program:
 
     def lines(self, operation: Operation) -> list[str]:
         function, args, kwargs, results = operation
-        given = [*map(self._text, args), *(f"{k}={self._text(v)}" for k, v in kwargs.items())]
+        named = ", ".join(f"{self._text(k)}: {self._text(v)}" for k, v in kwargs.items())
+        given = [*map(self._text, args), *([f"**{{{named}}}"] if named else [])]
         call = f"{self._text(_quickest(function, args))}({', '.join(given)})"
         if not results:
             return [call]
@@ -79,8 +79,10 @@ class _Program:
         self.names[name := f"c{len(self.names)}"] = operand
         return name
 
-    def run(self, lines: Sequence[str]) -> None:
+    def function(self, once: Sequence[str], body: Sequence[str]) -> Replay:
+        lines = [*once, "def step(inputs):", *(f"    {line}" for line in body)]
         exec(_compiled("\n".join(lines)), self.names)
+        return self.names.pop("step")  # Among its own globals, it would keep the tensors alive.
 
 
 @lru_cache(maxsize=8)

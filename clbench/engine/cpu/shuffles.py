@@ -14,17 +14,16 @@ from numba.extending import intrinsic
 from clbench.engine.cpu.jit import Array, kernel
 from clbench.engine.cpu.vector import LANES
 
-_INT = ir.IntType(32)
-_INDICES = ir.VectorType(_INT, LANES)
+_INDICES = ir.VectorType(ir.IntType(32), LANES)
 
 
-def _places(context: Any, builder: Any, signature: Any, args: Any, width: int) -> Any:
-    """Return at(argument's position, *indices): a pointer to `width` elements from there on."""
+def _places(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Return at(argument's position, *indices): a pointer to LANES elements from there on."""
 
     def at(position: int, *indices: Any) -> Any:
         kind = signature.args[position]
         array = context.make_array(kind)(context, builder, args[position])
-        lanes = ir.VectorType(context.get_data_type(kind.dtype), width)
+        lanes = ir.VectorType(context.get_data_type(kind.dtype), LANES)
         first = cgutils.get_item_pointer(context, builder, kind, array, indices)
         return builder.bitcast(first, lanes.as_pointer())
 
@@ -35,7 +34,7 @@ def _transpose_tile(typing: Any, source: Any, i: Any, j: Any, target: Any) -> An
     """transpose_tile(source, i, j, target): target[j:, i:] = source[i:, j:].T, LANES each way."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at, (_, i, j, _) = _places(context, builder, signature, args, LANES), args
+        at, (_, i, j, _) = _places(context, builder, signature, args), args
         half = LANES // 2
         rows = [builder.load(at(0, builder.add(i, i.type(k)), j), align=1) for k in range(LANES)]
         zips = [_INDICES([s + k // 2 + k % 2 * LANES for k in range(LANES)]) for s in (0, half)]
@@ -60,6 +59,7 @@ def _nonzero_bits(typing: Any, vector: Any) -> Any:
 
 
 def _bit_count(typing: Any, word: Any) -> Any:
+    """bit_count(word): how many of its 64 bits are set."""
     return types.int64(types.uint64), lambda context, builder, _, args: builder.ctpop(args[0])
 
 
