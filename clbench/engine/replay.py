@@ -36,7 +36,7 @@ def replay_of(recording: Recording, state: Mapping[int, Any]) -> Replay:
         else:
             operations.append(operation)
     inputs = range(len(recording.inputs))
-    needed, body = lasting | set(recording.outputs), []
+    needed, body = lasting | set(recording.outputs), list[str]()
     for operation in reversed(operations):
         made = {number for _, number, _ in operation.results}
         if made and made.isdisjoint(needed) and is_pure(operation.function):

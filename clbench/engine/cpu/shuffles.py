@@ -1,4 +1,4 @@
-"""Moves between a vector's lanes, which LLVM doesn't find in plain loops. No bounds are checked.
+"""Work on lanes and bits, which LLVM doesn't find in plain loops. No bounds are checked.
 
 Numba's cache doesn't see edits to this file: delete `__pycache__` after one.
 """
@@ -63,9 +63,19 @@ def _bit_count(typing: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda context, builder, _, args: builder.ctpop(args[0])
 
 
+def _lowest_bit(typing: Any, word: Any) -> Any:
+    """lowest_bit(word): the position of the first bit that is set. There must be one."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.uint64(types.uint64), build
+
+
 transpose_tile: Any = intrinsic(_transpose_tile)
 nonzero_bits: Any = intrinsic(_nonzero_bits)
 bit_count: Any = intrinsic(_bit_count)
+lowest_bit: Any = intrinsic(_lowest_bit)
 
 
 @kernel

@@ -1,10 +1,9 @@
 """The loops behind `sparse`. No sum is split among threads, so their number changes no bit."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from clbench.engine.cpu.jit import Array, inlined, kernel
-from clbench.engine.cpu.shuffles import bit_count, copy_transposed, nonzero_bits
+from clbench.engine.cpu.shuffles import bit_count, copy_transposed, lowest_bit, nonzero_bits
 from clbench.engine.cpu.team import on_threads, share
 from clbench.engine.cpu.vector import LANES, add_scaled, aligned, load, store, zeros
 
@@ -95,7 +94,7 @@ def _multiply_part(
                 total = load(sums, i * index(WIDTH), WIDTH) if near else zeros(sums, WIDTH)
                 word, start = words[i], (index(top) + i) * index(down) + index(near * across)
                 while word:
-                    k = trailing_zeros(word)
+                    k = lowest_bit(word)
                     part = load(block, k * index(WIDTH), WIDTH)
                     total = add_scaled(total, values[start + k * index(across)], part)
                     word &= word - index(1)
