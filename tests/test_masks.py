@@ -13,7 +13,7 @@ from clbench.runs.execution import Execution
 from clbench.runs.job import Job
 from clbench.runs.learner import Learner
 from clbench_strategies.gpm import _rows
-from clbench_strategies.gpm_basis import Inputs
+from clbench_strategies.gpm_basis import Inputs, _grown
 from clbench_strategies.packnet import Owners
 
 FIRST = "network.layers.hidden1.weight"
@@ -165,12 +165,19 @@ def test_projecting_the_inputs_equals_projecting_the_gradient(optimizer):
     torch.testing.assert_close(weights(fast), weights(plain), **CLOSE)
 
 
+def test_a_basis_grows_by_the_fewest_vectors_that_reach_the_energy():
+    moment, axes = torch.diag(torch.tensor([50.0, 30, 15, 4, 1])), torch.eye(5)
+    assert torch.equal(_grown(axes[:, :0], moment, 0.9).abs(), axes[:, :3])
+    assert torch.equal(_grown(axes[:, [1, 3]], moment, 0.8).abs(), axes[:, [1, 3, 0]])
+    assert torch.equal(_grown(axes[:, :2], moment, 0.75), axes[:, :2])
+
+
 @pytest.mark.parametrize("repeats", [1, 3], ids=["fewer inputs than columns", "more"])
 @pytest.mark.parametrize(
     ("before", "energy", "after"),
     [([], 0.9, [0, 1, 2]), ([1, 3], 0.8, [1, 3, 0]), ([0, 1], 0.75, [0, 1]), ([7], 0.4, [7, 0])],
 )
-def test_a_basis_grows_by_the_fewest_vectors_that_reach_the_energy(before, energy, after, repeats):
+def test_a_basis_grows_alike_from_few_inputs_and_from_many(before, energy, after, repeats):
     axes = torch.linalg.qr(torch.randn(9, 9, generator=torch.manual_seed(0)).double()).Q
     inputs, squares = Inputs(), torch.tensor([50.0, 30, 15, 4, 1])
     for _ in range(repeats):
