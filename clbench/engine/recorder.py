@@ -6,6 +6,7 @@ uses are found on the way. Replaying it runs none of that code's Python, just as
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 import torch
@@ -95,7 +96,7 @@ class _Exports(TorchFunctionMode):
 class _Recorder(TorchDispatchMode):
     def __init__(self, inputs: Sequence[Tensor]) -> None:
         super().__init__()
-        self.recording, self.paused = Recording(), False
+        self.recording, self.paused, self.numbers = Recording(), False, count()
         # A tensor is known by where it lies. Each new one passes through here, and so takes over
         # the entry of a freed one.
         self.known: dict[object, Slot] = {}
@@ -177,8 +178,7 @@ class _Recorder(TorchDispatchMode):
         return self.known[place_of(value)]
 
     def _new_slot(self, value: State) -> Slot:
-        self.known[place_of(value)] = new = slot(self.recording.slots)
-        self.recording.slots += 1
+        self.known[place_of(value)] = new = slot(next(self.numbers))
         return new
 
 

@@ -44,7 +44,6 @@ class Recording:
     outputs: list[int] = field(default_factory=list)
     inputs: list[Any] = field(default_factory=list)
     """Their shapes, strides and types."""
-    slots: int = 0
     obstacle: str | None = None
     """Why it can't be replayed, if it can't."""
 

@@ -13,7 +13,7 @@ Stored = tuple[Array, bool]
 # A row of sums takes 14 of AVX2's 16 registers, a block of the dense matrix fills the first cache,
 # and all the rows of sums fit in the second.
 WIDTH = 7 * LANES
-_DEPTH = 64
+_DEPTH = 64  # No more, as a word has a bit for each of a block's rows.
 _HEIGHT = 512
 
 index = np.uint64  # Unsigned, which spares the check for a negative index.
